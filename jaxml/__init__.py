@@ -1,0 +1,61 @@
+"""Classical machine learning in JAX: write J(θ) once, and check what comes of it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxml import estimators, plot
+    from jaxml.clustering import kmeans
+    from jaxml.clusters import Clustering
+    from jaxml.descent import descend, sweep
+    from jaxml.fitting import fit, minimizer
+    from jaxml.gradcheck import check_gradient
+    from jaxml.inference import standard_errors
+    from jaxml.model import Model
+    from jaxml.objective import Objective, custom, linear, logistic
+    from jaxml.resampling import bootstrap, fit_groups
+    from jaxml.results import (
+        Fit,
+        FitError,
+        Fits,
+        GradientCheck,
+        GradientError,
+        LearningCurve,
+        Selection,
+        Sweep,
+        Validation,
+    )
+    from jaxml.selection import cross_validate, learning_curve, select_features
+    from jaxml.storage import load
+
+# Names load on first use, so that `jaxml --help` and `jaxml predict` do not wait for JAX.
+_MODULES = {
+    "clustering": "kmeans",
+    "clusters": "Clustering",
+    "descent": "descend sweep",
+    "fitting": "fit minimizer",
+    "gradcheck": "check_gradient",
+    "inference": "standard_errors",
+    "model": "Model",
+    "objective": "Objective custom linear logistic",
+    "resampling": "bootstrap fit_groups",
+    "results": "Fit FitError Fits GradientCheck GradientError LearningCurve Selection Sweep"
+    " Validation",
+    "selection": "cross_validate learning_curve select_features",
+    "storage": "load",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+__all__ = sorted(_HOMES)  # pyright: ignore[reportUnsupportedDunderAll]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("estimators", "plot"):
+        return import_module(f"jaxml.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxml' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"jaxml.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "estimators", "plot"]

@@ -1,0 +1,28 @@
+"""The costs, in jax.numpy. Every update in the package is jax.grad of something here."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+RowLoss = Callable[[Array, Array], Array]
+
+
+def squared_loss(z: Array, y: Array) -> Array:
+    """(z − y)² / 2."""
+    return (z - y) ** 2 / 2
+
+
+def log_loss(z: Array, y: Array) -> Array:
+    """−y log h − (1 − y) log(1 − h) with h = 1 / (1 + e⁻ᶻ), for y of 0 or 1."""
+    u = (1 - 2 * y) * z
+    # log(1 + eᵘ). Unlike maximum and abs, where has the right slope at u = 0, and unlike
+    # jax.nn.softplus it keeps the second derivative far from zero.
+    return jnp.where(u > 0, u, 0) + jnp.log1p(jnp.exp(jnp.where(u > 0, -u, u)))
+
+
+def cost(loss: RowLoss, z: Array, y: Array, w: Array, theta: Array, lam: Array, m: Array) -> Array:
+    """J(θ) = (1/m) [Σ w·loss(z, y) + ½ Σ λⱼθⱼ²], where z = θᵀx and λ₀ = 0 spares the intercept."""
+    # A row of weight zero is absent, even where its loss or its slope is infinite.
+    losses = jnp.where(w > 0, w * loss(jnp.where(w > 0, z, 0), y), 0)
+    return (jnp.sum(losses) + jnp.sum(lam * theta * theta) / 2) / m

@@ -1,0 +1,184 @@
+"""The one place where input is checked. Rows and columns in messages count from 0."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def array(name: str, value: Any) -> np.ndarray:
+    """Anything array-like as a NumPy array, without a copy where it is one already."""
+    if hasattr(value, "toarray"):
+        raise ValueError(f"{name} is a sparse matrix; pass {name}.toarray()")
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has a masked value in {_place(np.ma.getmaskarray(value))}")
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} has rows of different lengths") from error
+    except TypeError as error:  # what JAX raises for a tracer
+        raise ValueError(
+            f"{name} must hold concrete values, not traced ones: build the cost outside jit,"
+            " vmap and grad, and use J(theta) or jaxml.minimizer(J) inside them"
+        ) from error
+
+
+def numbers(name: str, value: Any) -> np.ndarray:
+    """An array of real numbers. It keeps its numeric dtype, so that a large X is not copied."""
+    values = array(name, value)
+    if values.dtype.kind in "biuf":
+        return values
+    if values.dtype.kind in "Mm":
+        origin = np.datetime64(0, "s") if values.dtype.kind == "M" else np.timedelta64(0, "s")
+        return (values - origin) / np.timedelta64(1, "s")
+    if values.dtype.kind == "c":
+        raise ValueError(f"{name} holds complex numbers")
+    try:
+        return values.astype(float)
+    except (TypeError, ValueError):
+        bad = ~np.vectorize(_is_number, otypes=[bool])(values)
+        found = f"{name} holds {values[bad].tolist()[0]!r}"
+        where = f" in {_place(bad)}" if bad.ndim else ""
+        raise ValueError(f"{found}{where}, which is not a number") from None
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _place(bad: np.ndarray, columns: Sequence[str] | None = None) -> str:
+    """The first marked entry, in words."""
+    row, *rest = np.unravel_index(np.argmax(bad), bad.shape or (1,))
+    if not rest:
+        return f"row {row}"
+    return f"row {row}, column {repr(columns[rest[0]]) if columns else rest[0]}"
+
+
+def finite(name: str, values: np.ndarray, columns: Sequence[str] | None = None) -> np.ndarray:
+    bad = ~np.isfinite(values)
+    if bad.any():
+        what = "NaN (a missing value)" if np.isnan(values[bad][0]) else "infinity"
+        where = f" in {_place(bad, columns)}" if values.ndim else ""
+        raise ValueError(f"{name} holds {what}{where}")
+    return values
+
+
+def matrix(X: Any) -> np.ndarray:
+    """X as (rows, columns). Whoever first passes over its values calls `finite`."""
+    values = numbers("X", X)
+    if values.ndim not in (1, 2):
+        raise ValueError(f"X must have shape (rows, columns) or (rows,), not {values.shape}")
+    if len(values) == 0:
+        raise ValueError("X has no rows")
+    if values.size == 0:
+        raise ValueError("X has no columns")
+    return values.reshape(len(values), -1)
+
+
+def per_row(name: str, values: np.ndarray, rows: int | None) -> np.ndarray:
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise ValueError(f"{name} must have one value per row, not shape {values.shape}")
+    if rows is not None and len(values) != rows:
+        raise ValueError(f"{name} has {len(values)} values, but X has {rows} rows")
+    return values
+
+
+def vector(name: str, value: Any, rows: int | None = None) -> np.ndarray:
+    """One finite float per row."""
+    return finite(name, per_row(name, numbers(name, value), rows).astype(float, copy=False))
+
+
+def weights(value: Any, rows: int) -> np.ndarray:
+    if value is None:
+        return np.ones(rows)
+    w = vector("weights", value, rows)
+    if (w < 0).any():
+        raise ValueError(f"weights must not be negative, but {_place(w < 0)} has {w[w < 0][0]:g}")
+    if not w.any():
+        raise ValueError("weights are all zero, which leaves no rows")
+    return w
+
+
+def counts(tool: str, w: np.ndarray) -> None:
+    """Refuse survey weights where only counts give the right answer."""
+    if (bad := w != np.round(w)).any():
+        raise ValueError(
+            f"{tool} takes weights as counts of rows, so they must be whole numbers,"
+            f" but one is {w[bad][0]:g}"
+        )
+
+
+def labels(name: str, value: Any, rows: int) -> np.ndarray:
+    """One label of any kind per row, none of them missing."""
+    values = per_row(name, array(name, value), rows)
+    if values.dtype.kind == "U" and isinstance(value, list | tuple):
+        values = np.array(value, object).reshape(-1)  # or a NaN among strings becomes "nan"
+    if values.dtype.kind in "fMm":
+        finite(name, values)
+    elif values.dtype.kind == "O":
+        # pandas' NA is known by its text: it has no truth value to compare with.
+        for label in set(values.tolist()):
+            if label is None or str(label) == "<NA>" or label != label:
+                row = next(i for i, other in enumerate(values) if other is label)
+                raise ValueError(f"{name} holds {label} (NaN, a missing value) in row {row}")
+    return values
+
+
+def distinct(name: str, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted labels, and each row's index among them."""
+    try:
+        return np.unique(values, return_inverse=True)
+    except TypeError:
+        raise ValueError(f"{name} mixes labels that cannot be sorted: text and numbers") from None
+
+
+def some_labels(values: np.ndarray) -> list[Any]:
+    """Up to six distinct labels: enough to accept two classes or show why not, with no sort."""
+    found = []
+    while len(values) and len(found) < 6:
+        found += values[:1].tolist()
+        values = values[values != values[0]]
+    return found
+
+
+def classes(found: list[Any], positive: Any) -> tuple[Any, Any]:
+    """Class 0 and class 1. Class 1 is `positive`, or the label that sorts last."""
+    found = list(distinct("y", np.array(found, object))[0])
+    if len(found) == 1:
+        raise ValueError(f"y has only one class, {found[0]!r}; logistic regression needs two")
+    if len(found) > 2:
+        shown = ", ".join(map(repr, found[:5])) + ", …" * (len(found) > 5)
+        raise ValueError(f"y has more than two classes ({shown}); logistic regression needs two")
+    if positive is not None and positive not in found:
+        raise ValueError(f"positive={positive!r} is not one of y's classes, {found}")
+    return (found[1], found[0]) if positive == found[0] else (found[0], found[1])
+
+
+def whole(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return operator.index(value)
+
+
+def choice(name: str, value: Any, options: Sequence[Any]) -> Any:
+    if not isinstance(value, str | bool | np.bool_ | None) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+    return value
+
+
+def grid(name: str, value: Any, *, zero: bool) -> np.ndarray:
+    """A list of rates or λ to try."""
+    values = finite(name, np.atleast_1d(numbers(name, value)).astype(float))
+    if values.ndim != 1 or len(values) == 0:
+        raise ValueError(f"{name} must be a flat list of numbers that is not empty")
+    if (values < 0).any() or not (zero or values.all()):
+        rule = "not be negative" if zero else "be positive"
+        raise ValueError(f"{name} must {rule}, not {values.min():g}")
+    return values

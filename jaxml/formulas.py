@@ -1,0 +1,34 @@
+"""The gradients derived by hand, in NumPy. They check the costs and share no code with them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+
+def sigmoid(z: np.ndarray) -> np.ndarray:
+    """h = 1 / (1 + e⁻ᶻ)."""
+    with np.errstate(over="ignore"):  # 1 / ∞ is the right answer
+        return 1 / (1 + np.exp(-z))
+
+
+def linear_error(z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """d loss / dz = h − y, with h = z."""
+    return z - y
+
+
+def logistic_error(z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """d loss / dz = h − y, with h = sigmoid(z)."""
+    sign = 1 - 2 * y  # h − 1 = −sigmoid(−z), which keeps its digits when h is near 1
+    return sign * sigmoid(sign * z)
+
+
+def gradient(
+    times_terms: Callable[[np.ndarray], np.ndarray],
+    error: np.ndarray,
+    w: np.ndarray,
+    theta: np.ndarray,
+    lam: np.ndarray,
+    m: float,
+) -> np.ndarray:
+    """∂J/∂θⱼ = (1/m) Σ w (h − y) xⱼ + (λⱼ/m) θⱼ, where times_terms(v) is Σ v xⱼ for every j."""
+    return times_terms(w * error) / m + lam / m * theta
