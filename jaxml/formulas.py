@@ -32,3 +32,20 @@ def gradient(
 ) -> np.ndarray:
     """∂J/∂θⱼ = (1/m) Σ w (h − y) xⱼ + (λⱼ/m) θⱼ, where times_terms(v) is Σ v xⱼ for every j."""
     return times_terms(w * error) / m + lam / m * theta
+
+
+def nearest(x: np.ndarray, mu: np.ndarray) -> np.ndarray:
+    """The k that minimises ‖x − μₖ‖² for each row; the lowest on a tie."""
+    lengths = np.einsum("kj,kj->k", mu, mu)[:, None]
+    # Dot products rule out most centroids, allowing for their rounding. Where several are left,
+    # plain differences decide, so that a row's label never depends on the rows around it.
+    slack = 8 * (x.shape[1] + 4) * np.finfo(float).eps
+    scores = -2 * mu @ x.T
+    scores += lengths
+    best = scores.min(0)
+    close = ~(scores > best + slack * (5 * np.einsum("ij,ij->i", x, x) + abs(best)))
+    count, labels = (np.float32([np.ones(len(mu)), range(len(mu))]) @ close).astype(int)
+    if len(tied := np.flatnonzero(count != 1)):
+        rows = x[tied]
+        labels[tied] = np.argmin([np.square(rows - point).sum(1) for point in mu], 0)
+    return labels
