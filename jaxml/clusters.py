@@ -16,7 +16,7 @@ MOST_COLUMNS = 8  # in a summary
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Centroids:
-    """The `points` that rows are compared with, as (x − centre) / spread. `jaxml.load` gives one."""
+    """The `points` that rows are compared with as (x − centre) / spread: all that is saved."""
 
     columns: Columns
     centre: np.ndarray
@@ -34,10 +34,14 @@ class Centroids:
 
     def predict(self, X: Any) -> np.ndarray:
         """The index of each row's nearest centroid; the lowest on a tie."""
-        values = data.finite("X", self.columns.encode(X), self.names)
+        return self.label(data.finite("X", self.columns.encode(X), self.names))
+
+    def label(self, values: np.ndarray) -> np.ndarray:
+        """`predict` for rows that are already encoded and checked."""
         blocks = row_blocks(len(values), max(self.points.shape))
         scaled = ((values[block] - self.centre) / self.spread for block in blocks)
-        return np.concatenate([formulas.nearest(rows, self.points) for rows in scaled])
+        with np.errstate(over="ignore", invalid="ignore"):  # that far out, all are equally near
+            return np.concatenate([formulas.nearest(rows, self.points) for rows in scaled])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the centroids as JSON, for `jaxml.load`."""

@@ -26,3 +26,13 @@ def cost(loss: RowLoss, z: Array, y: Array, w: Array, theta: Array, lam: Array, 
     # A row of weight zero is absent, even where its loss or its slope is infinite.
     losses = jnp.where(w > 0, w * loss(jnp.where(w > 0, z, 0), y), 0)
     return (jnp.sum(losses) + jnp.sum(lam * theta * theta) / 2) / m
+
+
+def squared_distance(x: Array, mu: Array) -> Array:
+    """‖x − μ‖² along the last axis, from differences, which lose nothing far from the origin."""
+    return jnp.sum((x - mu) ** 2, -1)
+
+
+def distortion(mu: Array, x: Array, w: Array, nearest: Array) -> Array:
+    """m·J(μ) = Σ w·minₖ ‖x − μₖ‖², given each row's k: differentiating min would split a tie."""
+    return jnp.sum(w * squared_distance(x, mu.at[nearest].get(mode="promise_in_bounds")))

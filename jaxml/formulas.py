@@ -49,3 +49,20 @@ def nearest(x: np.ndarray, mu: np.ndarray) -> np.ndarray:
         rows = x[tied]
         labels[tied] = np.argmin([np.square(rows - point).sum(1) for point in mu], 0)
     return labels
+
+
+def centroid_gradient(
+    x: np.ndarray, w: np.ndarray, labels: np.ndarray, mu: np.ndarray, m: float
+) -> np.ndarray:
+    """∂J/∂μₖ = (2/m) Σ w (μₖ − x) over the rows of cluster k, which is zero at their mean."""
+    members = np.zeros((len(mu), len(x)))
+    members[labels, np.arange(len(x))] = w
+    return 2 / m * (members @ (mu.take(labels, 0) - x))
+
+
+def tied_gradient(x: np.ndarray, w: np.ndarray, mu: np.ndarray, m: float) -> np.ndarray:
+    """How far ∂J/∂μ can move if rounding sends a row to another centroid that is as near."""
+    distances = np.array([np.square(x - point).sum(1) for point in mu])
+    near = distances <= distances.min(0) * (1 + 4 * (x.shape[1] + 2) * np.finfo(float).eps)
+    tied = w * near * (near.sum(0) > 1)
+    return 2 / m * np.array([v @ abs(point - x) for v, point in zip(tied, mu, strict=True)])
