@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxml import estimators, plot
+    from jaxml.building import custom, linear, logistic
     from jaxml.clustering import kmeans
     from jaxml.clusters import Clustering
     from jaxml.descent import descend, sweep
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from jaxml.gradcheck import check_gradient
     from jaxml.inference import standard_errors
     from jaxml.model import Model
-    from jaxml.objective import Objective, custom, linear, logistic
+    from jaxml.objective import Objective
     from jaxml.resampling import bootstrap, fit_groups
     from jaxml.results import (
         Fit,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `jaxml --help` and `jaxml predict` do not wait for JAX.
 _MODULES = {
+    "building": "custom linear logistic",
     "clustering": "kmeans",
     "clusters": "Clustering",
     "descent": "descend sweep",
@@ -37,7 +39,7 @@ _MODULES = {
     "gradcheck": "check_gradient",
     "inference": "standard_errors",
     "model": "Model",
-    "objective": "Objective custom linear logistic",
+    "objective": "Objective",
     "resampling": "bootstrap fit_groups",
     "results": "Fit FitError Fits GradientCheck GradientError LearningCurve Selection Sweep"
     " Validation",

@@ -80,6 +80,14 @@ def matrix(X: Any) -> np.ndarray:
     return values.reshape(len(values), -1)
 
 
+def row_count(X: Any) -> int:
+    """The rows of a table or of anything that `matrix` accepts."""
+    rows = X.shape[0] if getattr(X, "shape", ()) else len(matrix(X))
+    if rows == 0:
+        raise ValueError("X has no rows")
+    return rows
+
+
 def per_row(name: str, values: np.ndarray, rows: int | None) -> np.ndarray:
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]

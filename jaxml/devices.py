@@ -65,16 +65,25 @@ def place(array: np.ndarray, where: Any, axis: int = 0) -> jax.Array:
     return jax.device_put(array, where)
 
 
-def describe(array: jax.Array) -> str:
-    """The devices that hold an array, for a summary: "cpu", or "4 × cpu"."""
-    devices = sorted(array.sharding.device_set, key=lambda d: d.id)
-    return (f"{len(devices)} × " if len(devices) > 1 else "") + devices[0].device_kind
+def _devices(where: Any) -> list[Any]:
+    """The devices of an array or a mesh, or a device itself. Anything else is on the default."""
+    if isinstance(where, jax.Array) and not isinstance(where, jax.core.Tracer):
+        return list(where.sharding.device_set)
+    if isinstance(where, Mesh):
+        return list(where.devices.flat)
+    where = where if isinstance(where, jax.Device) else jax.config.jax_default_device
+    return [where] if isinstance(where, jax.Device) else jax.local_devices(backend=where)[:1]
 
 
-def block_size(array: jax.Array) -> int:
-    """How many numbers a block should hold on the device of this array."""
-    on_cpu = next(iter(array.sharding.device_set)).platform == "cpu"
-    return CPU_BLOCK if on_cpu else ACCELERATOR_BLOCK
+def describe(where: Any) -> str:
+    """Where work ran, for a summary: "cpu", or "4 × cpu"."""
+    first, *others = _devices(where)
+    return f"{len(others) + 1} × " * bool(others) + first.device_kind
+
+
+def block_size(where: Any) -> int:
+    """How many numbers a block should hold there."""
+    return CPU_BLOCK if _devices(where)[0].platform == "cpu" else ACCELERATOR_BLOCK
 
 
 def block_rows(rows: int, wanted: int) -> int:

@@ -82,7 +82,9 @@ class Fit:
     @property
     def coefficients(self) -> np.ndarray:
         """The same model over the unscaled terms, intercept first."""
-        return self._model().coefficients
+        model = self._model()
+        unused = (self.theta == 0) & (np.arange(len(self.theta)) >= model.features.intercept)
+        return np.where(unused, 0, model.coefficients)  # a dropped term is 0, not rounding
 
     @property
     def classes(self) -> tuple[Any, Any] | None:

@@ -1,0 +1,175 @@
+"""From X and y to a cost: `linear`, `logistic` and `custom`."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxml import costs, data, devices, frames, losses, scaling
+from jaxml.features import Features, Map, row_blocks
+from jaxml.objective import Objective, checked_lam
+
+
+def linear(
+    X: Any,
+    y: Any,
+    *,
+    lam: Any = 0.0,
+    weights: Any = None,
+    degree: int = 1,
+    scale: str | None = None,
+    intercept: bool = True,
+    mesh: Mesh | None = None,
+) -> Objective:
+    """The cost of linear regression: h = θᵀx, and the loss of a row is (h − y)² / 2.
+
+    X is (m, n), (m,) or a data frame. `lam` is λ: one number, or one for each term. `weights`
+    count rows. `degree` adds all products of the columns up to that degree, and `scale`
+    ("range" or "std") then centres and divides each term. `mesh` spreads the rows over devices.
+    """
+    return _build(losses.SQUARED, X, y, lam, weights, degree, scale, intercept, mesh)
+
+
+def logistic(
+    X: Any,
+    y: Any,
+    *,
+    lam: Any = 0.0,
+    weights: Any = None,
+    degree: int = 1,
+    scale: str | None = None,
+    intercept: bool = True,
+    positive: Any = None,
+    mesh: Mesh | None = None,
+) -> Objective:
+    """The cost of logistic regression: h = 1 / (1 + e⁻ᶻ), with −y log h − (1 − y) log(1 − h).
+
+    y holds any two labels. Class 1 is `positive`, by default the one that sorts last.
+    The other options are those of `linear`.
+    """
+    return _build(losses.LOG, X, y, lam, weights, degree, scale, intercept, mesh, positive)
+
+
+def custom(
+    loss: costs.RowLoss,
+    X: Any,
+    y: Any,
+    *,
+    derivative: Callable[..., Any] | None = None,
+    hypothesis: Callable[..., Any] | None = None,
+    lam: Any = 0.0,
+    weights: Any = None,
+    degree: int = 1,
+    scale: str | None = None,
+    intercept: bool = True,
+    mesh: Mesh | None = None,
+) -> Objective:
+    """The cost of your own loss(z, y): jax.numpy code that gives one number per row.
+
+    `derivative(z, y)` is d loss / dz by hand, for the cross-check, and `hypothesis(z)` is what
+    `predict` returns. The other options are those of `linear`.
+    """
+    with devices.together(devices.row_mesh(mesh)):
+        own = losses.users(loss, derivative, hypothesis)
+    return _build(own, X, y, lam, weights, degree, scale, intercept, mesh)
+
+
+def alone(J: Objective, rows: np.ndarray) -> Objective:
+    """J on some of its rows, centred and scaled afresh as if there were no others."""
+    features, first = J.features, int(J.features.intercept)
+    X = J.terms[rows, first : first + len(features.centre)] * features.spread
+    X += features.centre * first
+    options = J.lam, J.weights[rows], features.degree, J.scale, features.intercept
+    return _build(J.loss, X, J.y[rows], *options, mesh=None, classes=J.classes)
+
+
+def _build(
+    loss: losses.Loss,
+    X: Any,
+    y: Any,
+    lam: Any,
+    weights: Any,
+    degree: int,
+    scale: str | None,
+    intercept: bool,
+    mesh: Mesh | None,
+    positive: Any = None,
+    classes: tuple[Any, Any] | None = None,
+) -> Objective:
+    mesh = devices.row_mesh(mesh)
+    where = devices.home(X, mesh)
+    with devices.together(mesh):
+        degree, scale = data.whole("degree", degree), data.choice("scale", scale, scaling.SCALES)
+        intercept = bool(data.choice("intercept", intercept, (True, False)))
+        X = data.matrix(X) if isinstance(X, list | tuple | jax.Array) else X  # convert only once
+        rows = data.row_count(X)
+        w = data.weights(weights, rows)
+        present = w > 0
+        y = (data.labels if loss.separable else data.vector)("y", y, rows)[present]
+        columns = frames.describe(X, present)
+    settings = {"degree": degree, "scale": scale, "intercept": intercept, "positive": positive}
+    devices.agree(settings | {"the model": loss.kind, "lam": lam}, mesh)
+    columns = frames.merge(devices.gather(columns, mesh))
+    if loss.separable and classes is None:
+        classes = data.classes(sum(devices.gather(data.some_labels(y), mesh), []), positive)
+        y = y == classes[1]
+    with devices.together(mesh):
+        values, index = columns.encode(X, present), np.flatnonzero(present)
+        if len(index) < rows:
+            data.finite("X", values, columns.encoded)
+    sample = np.concatenate(devices.gather(values[index[:: -(-len(index) // 255) | 1]], mesh))
+    with np.errstate(all="ignore"):  # a NaN or an overflow is found and named below
+        features = Features.learn(sample, columns, degree, intercept)
+        lam, count = checked_lam(lam, features), devices.padded_count(len(index), mesh)
+        with devices.together(mesh):
+            terms, squares = _expand(features, values, index, w[present], count)
+        to_basis, to_raw = features.from_raw(), features.to_raw()
+    if not all(np.isfinite(part).all() for part in (*to_basis, *to_raw)):
+        raise ValueError(f"degree={degree} makes the terms of X overflow; lower it or rescale X")
+
+    padded_y, padded_w = devices.aligned_zeros(2, count)
+    padded_y[:], padded_y[: len(y)], padded_w[: len(y)] = y[0], y, w[present]
+    mass, scales = sum(devices.gather(w.sum(), mesh)), np.ones(terms.shape[1])
+    to_theta = to_raw
+    if scale is not None:
+        mean, scales = scaling.statistics(terms[: len(y)], w[present], scale, mesh, to_basis.mix)
+        shift = mean * (np.arange(len(mean)) > 0) * intercept
+        to_basis = Map(to_basis.mix / scales, 0 * shift)
+        to_basis = Map(to_basis.mix, -to_basis.transposed(shift))
+        to_theta = Map((to_raw.mix.T * scales).T, shift)
+    for array in terms, padded_y, padded_w:
+        array.flags.writeable = False
+    norms = np.sqrt(sum(devices.gather(squares, mesh)) / mass)
+    arrays = terms, padded_y, padded_w, present, mass, norms, features.noise(), lam
+    return Objective(*arrays, features, scales, to_basis, to_theta, loss, scale, classes, where)
+
+
+def _expand(
+    features: Features, values: np.ndarray, index: np.ndarray, w: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The basis at the rows `index`, padded to `count`, and Σ w x² for each of its columns."""
+    size = len(features.terms)
+    if 8 * count * size > _memory():
+        raise ValueError(
+            f"degree={features.degree} gives {size:,} terms for each of {len(index):,} rows:"
+            f" {8e-9 * count * size:,.0f} GB, which does not fit in memory"
+        )
+    terms, squares = devices.aligned_zeros(count, size), np.zeros(size)
+    for block in row_blocks(len(index), size):
+        rows = values[block if len(index) == len(values) else index[block]]
+        squares += w[block] @ np.square(features.expand(rows, terms[block]))
+    if not np.isfinite(squares).all():
+        data.finite("X", values, features.columns.encoded)
+        name = features.names[np.argmin(np.isfinite(squares))]
+        raise ValueError(f"the term {name} overflows; lower degree, or look for a stray value in X")
+    return terms, squares
+
+
+def _memory() -> int:
+    """The machine's memory in bytes. Windows does not say, but refuses what it cannot give."""
+    if not hasattr(os, "sysconf"):
+        return 2**62
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

@@ -1,0 +1,286 @@
+"""Gradient descent: one loop, run for one learning rate by `descend` and for many by `sweep`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+from jaxml import data, devices, losses, outcomes, progress
+from jaxml.gradcheck import cross_check, values
+from jaxml.objective import Objective, concrete
+from jaxml.problem import Layout, Plain, Problem, plain, starting_point
+from jaxml.results import DIVERGED, Fit, FitError, GradientCheck, Sweep
+
+Optimizer = Callable[[Any], optax.GradientTransformation]
+MOST_RECORDED = 2**30  # numbers in a result: 8 GB
+
+
+def _step(
+    target: Problem | Plain, optimizer: Optimizer, layout: Layout, runs: int, run: Any
+) -> tuple[Any, Any, Any, Any]:
+    """θ ← θ − α ∇J(θ), or what the optimiser makes of ∇J. Gives J and ∇J at the old θ too."""
+    rate, x, state = run
+    cost, gradient = target.slope(x, runs)
+    theta, slope = layout.tree(x), layout.tree(gradient)
+    extras = {
+        "value": cost,
+        "grad": slope,
+        "value_fn": lambda t: target.value(layout.flat(t), runs),
+    }
+    update = optax.with_extra_args_support(optimizer(rate)).update
+    change, state = update(slope, state, theta, **extras)
+    return cost, gradient, x + layout.flat(change), state
+
+
+@partial(jax.jit, static_argnames=("optimizer", "layout", "room", "keep"))
+def _stretch(
+    target: Any,
+    runs: Any,
+    count: Any,
+    batches: Any,
+    optimizer: Optimizer,
+    layout: Layout,
+    room: int,
+    keep: bool,
+) -> Any:
+    """`count` steps of every run, with the costs (and, to `keep`, each θ) before each step."""
+    rates, x, state = runs
+
+    def step(i: Any, carry: Any) -> Any:
+        x, state, _, _, costs, path = carry
+        rows = target if batches is None else _mini_batch(target, *(b[i] for b in batches))
+        update = jax.vmap(partial(_step, rows, optimizer, layout, len(rates)))
+        cost, gradient, moved, state = update((rates, x, state))
+        return moved, state, x, gradient, costs.at[i].set(cost), path.at[i].set(x) if keep else path
+
+    records = np.zeros((room, len(rates))), jax.numpy.zeros((room * keep, *x.shape))
+    return jax.lax.fori_loop(0, count, step, (x, state, x, x, *records))
+
+
+def _mini_batch(problem: Problem, index: Any, boost: Any) -> Problem:
+    """The rows at `index`, weighted up so that their cost is on average the whole J."""
+    rows = {"terms": problem.terms[index], "y": problem.y[index]}
+    return replace(problem, **rows, weights=problem.weights[index] * boost, mesh=None)
+
+
+class Runs(NamedTuple):
+    costs: np.ndarray  # rates × (steps + 1)
+    ends: np.ndarray  # each run's last θ, flat
+    gradients: np.ndarray  # jax.grad there
+    path: np.ndarray  # (steps + 1) × rates × θ, if kept
+
+
+@dataclass(frozen=True)
+class Descent:
+    """What `sweep` and `descend` both set up: the cost on the device, a start, an optimiser."""
+
+    J: Objective | None
+    target: Problem | Plain
+    start: np.ndarray
+    layout: Layout
+    optimizer: Optimizer
+    shape: outcomes.Shape | None  # of a convex cost
+
+    @property
+    def stable_rate(self) -> float | None:
+        return self.shape.stable_rate if self.shape and self.optimizer is optax.sgd else None
+
+    def run(self, rates: np.ndarray, steps: int, keep: bool = False, batches: Any = None) -> Runs:
+        x = np.tile(self.start, (len(rates), 1))
+        state = jax.vmap(lambda rate, x: self.optimizer(rate).init(self.layout.tree(x)))(rates, x)
+        target = self.target if batches is None else Problem.over_theta(batches.J)
+        work = (target.work if batches is None else 100 * batches.size * x.size) * (len(rates) + 8)
+        # Stretches of a fraction of a second leave room for a progress bar and for Ctrl-C.
+        speed = 4e9 * devices.block_size(self.J and self.J.where) / devices.CPU_BLOCK
+        room = int(np.clip(min(speed // work, 2**24 // x.size), 1, 1024))
+        costs, path = np.empty((steps + 1, len(rates))), np.empty(((steps + 1) * keep, *x.shape))
+        ends = gradients = x
+        with progress.bar(steps + 1, "steps") as bar:
+            for done in range(0, steps + 1, room):  # the extra step measures the last θ
+                count, drawn = min(room, steps + 1 - done), batches and batches.draw(room)
+                x, state, ends, gradients, *records = _stretch(
+                    target, (rates, x, state), count, drawn, self.optimizer, self.layout, room, keep
+                )
+                for whole, part in zip((costs, path), records, strict=True):
+                    whole[done : done + count] = np.asarray(part)[:count]
+                bar.update(count)
+        return Runs(costs.T, np.array(ends), np.array(gradients), path)
+
+    def good_rate(self) -> float:
+        """A rate of about the right size: 1/L where L is known, else the best in a short trial."""
+        if self.stable_rate is not None:
+            return self.stable_rate / 2
+        rates = np.logspace(-30, 15, 91)
+        costs = np.nan_to_num(self.run(rates, 15).costs, nan=np.inf)
+        ends = costs[:, -5:].max(1)
+        return float(rates[np.argmin(ends)]) if ends.min() < costs[0, 0] else 0.01
+
+    def judge(self, rates: np.ndarray, runs: Runs, noisy: bool = False) -> outcomes.Verdict:
+        lowest = outcomes.lowest(self.J, self.target, self.shape, runs.costs, runs.ends)
+        # Past 2/L a quadratic is sure to blow up, and a loss of bounded slope only by its penalty.
+        limit = self.shape.limit if self.shape and self.stable_rate and not noisy else None
+        return outcomes.judge(rates, runs.costs, *lowest, limit, noisy)
+
+    def check(self, theta: np.ndarray, gradient: np.ndarray | None) -> GradientCheck | None:
+        return self.J and cross_check(self.J, self.J.to_basis(theta), theta, gradient)
+
+
+def _checked(optimizer: Any, layout: Layout, start: np.ndarray) -> Optimizer:
+    if optimizer is optax.sgd:
+        return optimizer
+    if not callable(optimizer) or not hasattr(optimizer(0.1), "update"):
+        raise ValueError(
+            "optimizer must be a function of the rate, such as optax.adam or"
+            " lambda rate: optax.sgd(rate, momentum=0.9), not a built optimiser"
+        )
+
+    def one_step(rate: Any, x: Any) -> Any:
+        state = optimizer(rate).init(layout.tree(x))
+        return _step(Plain(jax.numpy.sum), optimizer, layout, 1, (rate, x, state))
+
+    # Optimisers that compute the same share a program, and one that has changed does not.
+    traced = losses.trace("optimizer", one_step, np.float64(0.1), start)[0]
+    return losses.Traced(optimizer, traced.fingerprint[1:])
+
+
+class _Batches:
+    """Mini-batches that go through the rows in a new seeded order for each epoch."""
+
+    def __init__(self, J: Objective, size: int, seed: int) -> None:
+        self.J, self.rows, self.size = J, len(J.rows()[1]), size
+        self.random, self.waiting = np.random.default_rng(seed), np.zeros(0, int)
+
+    def draw(self, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        wanted = steps * self.size
+        epochs = range(len(self.waiting), wanted, self.rows)
+        order = np.concatenate(
+            [self.waiting, *(self.random.permutation(self.rows) for _ in epochs)]
+        )
+        self.waiting = order[wanted:]
+        return order[:wanted].reshape(steps, -1), np.full(steps, self.rows / self.size)
+
+
+def _prepare(
+    J: Any, tool: str, init: Any, optimizer: Any, rates: Any, steps: Any
+) -> tuple[Descent, Any, int]:
+    """Check what `sweep` and `descend` share, on all hosts together."""
+    bound = concrete(J, tool) if isinstance(J, Objective) else None
+    with devices.together(bound and bound.mesh):
+        start, layout = starting_point(J, init, "init")
+        optimizer, steps = _checked(optimizer, layout, start), data.whole("steps", steps, 0)
+        if rates is not None:
+            rates = data.grid("rates" if tool == "sweep" else "rate", rates, zero=False)
+        if steps * (len(start) if tool == "descend" else np.size(rates)) > MOST_RECORDED:
+            raise ValueError(f"steps={steps:,} would record more than {MOST_RECORDED:,} numbers")
+    devices.agree({"rates": rates, "steps": steps, "init": start}, bound and bound.mesh)
+    shape = outcomes.Shape.of(bound) if bound and bound.loss.most_curvature else None
+    target = Problem.over_theta(bound, shape and shape.rows) if bound else plain(J, start, layout)
+    return Descent(bound, target, start, layout, optimizer, shape), rates, steps
+
+
+@devices.precise()
+def sweep(
+    J: Any,
+    rates: Any = None,
+    *,
+    steps: int = 200,
+    init: Any = None,
+    optimizer: Optimizer = optax.sgd,
+) -> Sweep:
+    """Gradient descent at every learning rate in one compiled run, with a status for each.
+
+    With no rates it picks a range from too small to too large. `optimizer` is any optax
+    optimiser, given as a function of the rate. J is a cost, or a plain function with `init`.
+    """
+    descent, rates, steps = _prepare(J, "sweep", init, optimizer, rates, steps)
+    if rates is None:
+        exact = descent.stable_rate is not None and descent.J.loss.quadratic
+        rates = outcomes.rates_around(descent.good_rate(), exact)
+    runs = descent.run(rates, steps)
+    verdict = descent.judge(rates, runs)
+    best, J = verdict.best, descent.J
+    if best is None:  # a run that blew up has no digits left to compare
+        check = descent.check(descent.start, None)
+    else:
+        check = descent.check(runs.ends[best], runs.gradients[best])
+    return Sweep(
+        rates,
+        runs.costs,
+        descent.layout.tree(runs.ends),
+        verdict.statuses,
+        None if best is None else float(rates[best]),
+        descent.stable_rate,
+        check,
+        J and J.classes,
+        devices.describe(J and J.where),
+        outcomes.advice(verdict, steps, descent.shape),
+    )
+
+
+@devices.precise()
+def descend(
+    J: Any,
+    rate: float | None = None,
+    *,
+    steps: int = 1000,
+    init: Any = None,
+    optimizer: Optimizer = optax.sgd,
+    batch_size: int | None = None,
+    seed: int = 0,
+) -> Fit:
+    """Exactly `steps` updates θ ← θ − α ∇J(θ), keeping J and θ at each one.
+
+    With no rate it finds one that lowers J. With `batch_size`, each update sees that many rows,
+    and `costs` is still J on all of them. Raises FitError if the run diverges.
+    """
+    descent, rates, steps = _prepare(J, "descend", init, optimizer, rate, steps)
+    J, seed = descent.J, data.whole("seed", seed, 0)
+    if rates is not None and len(rates) > 1:
+        raise ValueError("rate must be one number; jaxml.sweep takes several")
+    if batch_size is not None:
+        if J is None:
+            raise ValueError("batch_size needs a cost with rows, not a plain function")
+        devices.one_host("descend with batch_size", J.mesh)
+        batch_size = batch_size if data.whole("batch_size", batch_size) < len(J.rows()[1]) else None
+
+    def attempt(rates: np.ndarray) -> tuple[np.ndarray, Runs, outcomes.Verdict]:
+        runs = descent.run(rates, steps, True, batch_size and _Batches(J, batch_size, seed))
+        if batch_size:
+            points = np.pad(runs.path[:, 0], ((0, -(steps + 1) % 64), (0, 0)))
+            costs = [values(descent.target, some) for some in points.reshape(-1, 64, J.size)]
+            runs = runs._replace(costs=np.concatenate(costs)[None, : steps + 1])
+        return rates, runs, descent.judge(rates, runs, noisy=bool(batch_size))
+
+    rates, runs, verdict = attempt(np.array([descent.good_rate()]) if rates is None else rates)
+    for _ in range(20 if rate is None else 0):
+        if verdict.statuses[0] != DIVERGED and runs.costs[0, -1] <= runs.costs[0, 0]:
+            break
+        rates, runs, verdict = attempt(rates / 4)
+    theta, status, costs = runs.ends[0], verdict.statuses[0], runs.costs[0]
+    gradient = None if batch_size else runs.gradients[0]
+    with np.errstate(all="ignore"):
+        model = J and J.model(J.to_basis(theta))
+    result = Fit(
+        descent.layout.tree(theta),
+        float(costs[-1]),
+        costs,
+        descent.layout.tree(runs.path[:, 0]),
+        status,
+        None if status == DIVERGED else descent.check(theta, gradient),
+        J.names if J else descent.layout.names,
+        model,
+        devices.describe(J and J.where),
+        float(rates[0]),
+        outcomes.advice(verdict, steps, descent.shape),
+    )
+    if status == DIVERGED:
+        stable = descent.stable_rate
+        limit = f" (below {stable:.3g} is stable)" if stable and not batch_size else ""
+        cure = ', or scale="range"' if J and J.scale is None else ""
+        message = f"diverged: J blew up at rate {rates[0]:.3g}. Use a lower rate{limit}{cure}."
+        raise FitError(message if np.isfinite(costs[0]) else outcomes.NO_START, status, result)
+    return result

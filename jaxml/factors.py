@@ -1,0 +1,138 @@
+"""Factorisations of the rows: fewer rows for the same cost, and better coordinates to solve in."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from jax import Array
+
+from jaxml import devices
+from jaxml.objective import Objective
+from jaxml.problem import Problem
+
+
+def triangle(J: Objective, index: np.ndarray | None = None, w: Any = None) -> np.ndarray:
+    """R with RᵀR = Σ w [x y]ᵀ[x y] over J's rows, or those at `index`.
+
+    Squared loss on R's few rows has the value and the gradient that it has on all of them.
+    """
+    terms, y, own = J.rows()
+    w, count, size = own if w is None else w, len(y if index is None else index), J.size + 1
+
+    def blocks() -> Iterator[np.ndarray]:
+        step = max(2**17 // size, 4 * size)
+        for start in range(0, count, step):
+            rows = slice(start, start + step) if index is None else index[start : start + step]
+            block = np.column_stack([terms[rows], y[rows]])
+            yield block if (w[rows] == 1).all() else block * np.sqrt(w[rows])[:, None]
+
+    gram = sum((block.T @ block for block in blocks()), np.zeros((size, size)))
+    norms = np.sqrt(np.diag(gram))
+    divisor = np.where(norms > 0, norms, 1)
+    scaled = gram / np.outer(divisor, divisor) + np.diag(norms == 0)
+    R, failed = scipy.linalg.lapack.dpotrf(scaled)  # pyright: ignore[reportAttributeAccessIssue]
+    if not failed and np.diag(R).min() > 3e-3:  # then squaring has cost at most five digits
+        R = R * norms
+    else:
+        R = np.zeros((size, size))
+        for block in blocks():
+            R = stacked([R, block])
+    parts = devices.gather(R, J.mesh)
+    return R if len(parts) == 1 else stacked(parts)
+
+
+def stacked(parts: list[np.ndarray]) -> np.ndarray:
+    """The R of several sets of rows together."""
+    return np.linalg.qr(np.vstack(parts), mode="r")
+
+
+def as_rows(R: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """R, or a stack of them, as terms, targets and weights."""
+    return R[..., :-1], R[..., -1], np.ones(R.shape[:-1])
+
+
+class Frame(NamedTuple):
+    """Coordinates u with x = span @ u, in which the terms and the penalty are well conditioned."""
+
+    span: Array  # with a zero column for each direction that J does not depend on
+    back: Array  # x to u
+    directions: Array  # an orthonormal set, in units of each column's spread
+    sizes: Array  # how much J depends on each of them; zero for not at all
+
+
+@jax.jit
+def whiten(problem: Problem) -> Frame:
+    """Decide the rank, by QR and SVD of the centred and standardised terms. Traceable."""
+    n, eps = problem.size, jnp.finfo(problem.terms.dtype).eps
+
+    def upper(*parts: Array) -> Array:
+        R = jnp.linalg.qr(jnp.vstack(parts), mode="r")
+        return jnp.pad(R, ((0, n - len(R)), (0, 0)))
+
+    R = problem.total(lambda X, y, w: upper(X * jnp.sqrt(w / problem.mass)[:, None]), combine=upper)
+    shift = jnp.zeros((n, n), R.dtype)
+    if problem.intercept:  # R's first row holds the means, and the rest the centred columns
+        shift = shift.at[0, 1:].set(R[0, 1:] / R[0, 0])
+    outer = jnp.diag(problem.outer) if problem.outer.ndim == 1 else problem.outer
+    stack = jnp.vstack([jnp.sqrt(problem.lam / problem.mass)[:, None] * outer, R - R[0, 0] * shift])
+    norms = jnp.linalg.norm(stack, axis=0)
+    noise = problem.noise + 50 * eps * jnp.linalg.norm(R, axis=0)
+    varies = norms > noise
+    norms = jnp.where(varies, norms, 1)
+    _, sizes, turn = jnp.linalg.svd(stack * varies / norms, full_matrices=False)
+    seen = sizes > abs(turn) @ (varies * noise / norms) + 50 * eps * sizes[0]
+    directions = (jnp.eye(n) - shift) @ (turn / norms).T
+    span = directions * jnp.where(seen, 1 / sizes, 0)
+    back = (sizes * seen)[:, None] * turn * norms @ (jnp.eye(n) + shift)
+    # Leave good coordinates alone: rotating would smear one column's outlier over the others.
+    good = (jnp.sum(sizes > 1e-3) == varies.sum()) & (seen.sum() == varies.sum())
+    good &= jnp.all(abs(shift[0]) * varies < 10 * norms)
+    same = jnp.diag(varies).astype(R.dtype)
+    return Frame(jnp.where(good, same, span), jnp.where(good, same, back), directions, sizes * seen)
+
+
+def term_span(J: Objective, kept: np.ndarray) -> np.ndarray:
+    """Orthonormal directions of β that leave θ at zero for every term not marked as `kept`."""
+    if J.to_basis.mix.ndim == 1:
+        return np.diag(kept * 1.0)
+    columns = J.to_basis.mix[:, kept]
+    order = np.argsort(-abs(columns / abs(columns).max(0)).max(1), kind="stable")  # as in row_span
+    span = np.zeros((J.size, J.size))
+    span[order, : kept.sum()] = np.linalg.qr(columns[order])[0]
+    return span
+
+
+def row_span(problem: Problem) -> np.ndarray:
+    """With far more columns than rows: the few directions of x in which the minimum lies.
+
+    They are the intercept and the rows themselves, divided by λ where there is a penalty and
+    by the variance where there is none. The latter picks the smallest standardised θ.
+    """
+    first, w = int(problem.intercept), np.asarray(problem.weights)
+    outer = problem.outer[(slice(first, None),) * problem.outer.ndim]
+
+    def undo_outer(v: np.ndarray, trans: int) -> np.ndarray:
+        if outer.ndim == 1:
+            return v / outer[:, None]
+        return scipy.linalg.solve_triangular(outer, v, trans)
+
+    raw = undo_outer(np.asarray(problem.terms)[w > 0, first:].T, 1)  # a row for each entry of θ
+    w, lam, spans = w[w > 0] / w.sum(), problem.lam[first:], []
+    terms = raw - first * (raw @ w)[:, None]
+    spread = np.sqrt(terms**2 @ w)
+    varies = spread > 1e-14 * abs(raw).max(1)
+    for part in filter(np.any, [varies & (lam > 0), varies & (lam == 0)]):
+        root = np.where(lam > 0, np.sqrt(lam), spread)
+        # Householder QR is accurate in every row if the largest rows come first.
+        order = np.flatnonzero(part)[np.argsort(-spread[part] / root[part], kind="stable")]
+        U, sizes, _ = np.linalg.svd(terms[order] / spread[order, None], full_matrices=False)
+        U = U[:, sizes > 1e-12 * sizes[0]] * (spread[order] / root[order])[:, None]
+        spans.append(np.zeros((len(lam), U.shape[1])))
+        spans[-1][order] = np.linalg.qr(U)[0] / root[order, None]
+    span = undo_outer(np.hstack([*spans, np.zeros((len(lam), 1))]), 0)
+    span = np.pad(span, ((first, 0), (first, -(span.shape[1] + first) % 32)))  # few shapes
+    span[:first, :first] = 1
+    return span

@@ -1,0 +1,85 @@
+"""A model is a loss, its hand derivative, a hypothesis, and the traits that solvers may use."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxml import costs, formulas
+from jaxml.devices import precise
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Compiled programs are keyed on a Loss, so the NumPy-side functions take no part in ==."""
+
+    kind: str
+    value: costs.RowLoss
+    derivative: Callable[..., Any] | None = field(default=None, compare=False)
+    hypothesis: Callable[..., Any] | None = field(default=None, compare=False)
+    quadratic: bool = False  # (z − y)² / 2, so that rows compress exactly
+    separable: bool = False  # falls for ever as (2y − 1)·z grows
+    most_curvature: float | None = None  # the largest d² loss / dz², where known; implies convex
+
+
+SQUARED = Loss(
+    "linear", costs.squared_loss, formulas.linear_error, quadratic=True, most_curvature=1
+)
+LOG = Loss("logistic", costs.log_loss, formulas.logistic_error, separable=True, most_curvature=0.25)
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A user's function, equal to another only while it computes the same thing.
+
+    jit caches on the function object, so it would go on using the old value of a global or an
+    array that the function closes over. The fingerprint changes when they do.
+    """
+
+    function: Callable[..., Any] = field(compare=False)
+    fingerprint: tuple[Any, ...]
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*args)
+
+
+def trace(name: str, function: Any, *args: Any) -> tuple[Traced, Any]:
+    """The function with its fingerprint, and the shape of what it returns."""
+    if not callable(function):
+        raise ValueError(f"{name} must be a function, not {type(function).__name__}")
+    try:
+        with precise():
+            program, shape = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*args)
+    except jax.errors.JAXTypeError as error:
+        raise ValueError(
+            f"{name} must be written in jax.numpy, with jnp.where in place of `if`,"
+            " so that JAX can differentiate it"
+        ) from error
+    digest = hashlib.sha1(str(program).encode())
+    for constant in program.consts:
+        if isinstance(constant, jax.core.Tracer):
+            raise ValueError(f"{name} closes over a traced value; call this outside jit and grad")
+        is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
+        digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
+    return Traced(function, (id(function), digest.digest())), shape
+
+
+def users(loss: Any, derivative: Any, hypothesis: Any) -> Loss:
+    for name, function in ("derivative", derivative), ("hypothesis", hypothesis):
+        if function is not None and not callable(function):
+            raise ValueError(f"{name} must be a function, not {type(function).__name__}")
+    z = np.ones(7)
+    value, shape = trace("loss", loss, z, z)
+    if getattr(shape, "shape", None) != z.shape or shape.dtype.kind != "f":
+        raise ValueError(
+            "loss(z, y) must return one real number per row, with no sum or mean,"
+            f" but for {len(z)} rows it returned {shape}"
+        )
+    if derivative is not None:
+        with precise(), np.errstate(all="ignore"):
+            if np.shape(derivative(z, z)) != z.shape:
+                raise ValueError("derivative(z, y) must return one number per row")
+    return Loss("custom", value, derivative, hypothesis)

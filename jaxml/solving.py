@@ -1,0 +1,155 @@
+"""How the solver is brought to bear: the quick way first, and carefully where that is in doubt."""
+
+from dataclasses import replace
+from itertools import product
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxml import factors, newton, progress
+from jaxml.newton import CAREFUL, FAST, UPDATED
+from jaxml.problem import Problem
+
+MOST_COLUMNS = 20_000  # of a Hessian: 3.2 GB, and the solver holds several
+
+
+class Solution(NamedTuple):
+    """For a batch, each field has the batch's leading axes."""
+
+    x: np.ndarray
+    cost: np.ndarray
+    status: np.ndarray  # newton's codes
+    rank: np.ndarray  # how many directions of x the minimum pins down
+
+
+def solve(problem: Problem, start: Any = None, room: int = 1) -> tuple[Solution, np.ndarray]:
+    """The minimum of one problem, and up to `room` of its steps as rows of J and x."""
+    start = np.zeros(problem.size) if start is None else start
+    if is_wide(problem):
+        return _in_span(problem, factors.row_span(problem), start, room)
+    require_room(problem.size)
+    state = _quickly(problem, start, room)
+    if state.status == newton.CONVERGED:
+        return _solution(state), newton.steps(state)
+    return _carefully(problem, start, room)
+
+
+def solve_batch(batch: Problem, start: Any = None, careful: bool = True) -> Solution:
+    """The minima of a batch. One problem's failure never touches another.
+
+    Without `careful`, what the quick way does not settle is left to the caller.
+    """
+    shape, n = batch.lam.shape[:2], batch.size
+    start = np.broadcast_to(0.0 if start is None else start, (*shape, n))
+    out = Solution(np.zeros((*shape, n)), np.zeros(shape), *np.zeros((2, *shape), int))
+
+    def store(index: Any, solution: Solution) -> None:
+        for array, value in zip(out, solution, strict=True):
+            array[index] = value
+
+    wide, spans = is_wide(batch), {}
+    with progress.bar(out.cost.size, "fits") as bar:
+        if not wide:
+            require_room(n)
+            variants = _even(shape[1], 2**21 // n**2)
+            sets = _even(shape[0], 2**21 // (n**2 * variants))
+            for i, j in product(range(0, shape[0], sets), range(0, shape[1], variants)):
+                index = slice(i, i + sets), slice(j, j + variants)
+                store(index, _solution(_quickly(batch.pick(*index), start[index], 1)))
+                bar.update(np.sum(out.status[index] == newton.CONVERGED))
+        for i, j in np.argwhere((out.status != newton.CONVERGED) & careful):
+            one = batch.pick(i, j)
+            if wide:  # variants that are multiples of one λ share their span
+                key = i, np.float32(one.lam / (one.lam.max() or 1)).tobytes()
+                spans = spans if key in spans else {key: factors.row_span(one)}
+                store((i, j), _in_span(one, spans[key], start[i, j], 1)[0])
+            else:
+                store((i, j), _carefully(one, start[i, j], 1)[0])
+            bar.update()
+    return out
+
+
+def require_room(size: int) -> None:
+    if size > MOST_COLUMNS:
+        raise ValueError(
+            f"{size:,} parameters are too many for second-order steps (the limit is"
+            f" {MOST_COLUMNS:,}); use descend"
+        )
+
+
+def _even(count: int, most: int) -> int:
+    """The length of the fewest, nearly equal parts of at most `most`."""
+    return -(-count // -(-count // max(most, 1)))
+
+
+def is_wide(problem: Problem) -> bool:
+    return problem.size > max(256, 1.5 * problem.terms.shape[-2]) and problem.mesh is None
+
+
+def _solution(state: newton.State) -> Solution:
+    return Solution(newton.answer(state), state.cost, state.status, (state.metric > 0).sum(-1))
+
+
+def _quickly(problem: Problem, start: np.ndarray, room: int) -> newton.State:
+    """Newton's method on the terms as they are. On many rows a sample supplies the Hessian."""
+    if problem.noise.max() > 1e-6:  # a column that may be all rounding looks healthy from here
+        return newton.begin(start)
+    count = 2 ** int(np.log2(max(64 * problem.size, problem.terms.shape[-2] / 24, 2048)) + 0.5)
+    if problem.terms.ndim == 2 and problem.mesh is None and len(problem.terms) >= 6 * count:
+        batch = problem.lam.ndim == 3
+        rough = newton.run(
+            _sample(problem, count), newton.begin(start[:1] if batch else start), FAST
+        )
+        if (rough.status == newton.CONVERGED).any():
+            x = np.broadcast_to(rough.x, start.shape)
+            hessian = np.broadcast_to(rough.hessian, (*start.shape, problem.size))
+            state = newton.run(problem, newton.begin(x, hessian, room), UPDATED)
+            # The sample may have missed a rare column or class, and then it vouches for nothing.
+            trusted = (rough.status == newton.CONVERGED) & (state.status == newton.CONVERGED)
+            if trusted.mean() > 0.5:
+                return state._replace(status=np.where(trusted, state.status, newton.DOUBTFUL))
+    return newton.run(problem, newton.begin(start, None, room), FAST)
+
+
+def _sample(problem: Problem, count: int) -> Problem:
+    """The problem on `count` random rows. The sets of a batch become one, their average."""
+    index = np.sort(np.random.default_rng(0).choice(len(problem.terms), count, replace=False))
+    terms, y, w = _take((problem.terms, problem.y, problem.weights.T), index)
+    w, lam = np.asarray(w).T, problem.lam / np.reshape(problem.mass, (-1, 1, 1)[: problem.lam.ndim])
+    if lam.ndim == 3:
+        w, lam = w.mean(0, keepdims=True), lam.mean(0, keepdims=True)
+    return replace(problem, terms=terms, y=y, weights=w, mass=w.sum(-1), lam=lam * w.sum())
+
+
+@jax.jit
+def _take(arrays: Any, index: np.ndarray) -> Any:
+    return [array[index] for array in arrays]
+
+
+def _carefully(problem: Problem, start: np.ndarray, room: int) -> tuple[Solution, np.ndarray]:
+    frame = factors.Frame(*map(np.asarray, factors.whiten(problem)))
+    inside = _within(problem, frame.span)
+    state = newton.run(inside, newton.begin(frame.back @ start, None, room), CAREFUL)
+    solution = _solution(state)._replace(rank=np.count_nonzero(frame.sizes))
+    return _mapped(frame.span, solution, newton.steps(state))
+
+
+_within = jax.jit(Problem.within)
+
+
+def _in_span(
+    problem: Problem, span: np.ndarray, start: np.ndarray, room: int
+) -> tuple[Solution, np.ndarray]:
+    terms = np.asarray(problem.terms)
+    inside = replace(problem, terms=terms).within(span)
+    u = np.linalg.lstsq(inside.terms, terms @ start)[0] if start.any() else None
+    solution, trail = solve(inside, u, room)
+    # A penalty pins every direction that the rows do not.
+    pinned = np.count_nonzero(problem.lam) + problem.intercept == problem.size
+    return _mapped(span, solution._replace(rank=problem.size if pinned else solution.rank), trail)
+
+
+def _mapped(span: np.ndarray, solution: Solution, trail: np.ndarray) -> tuple[Solution, np.ndarray]:
+    trail = np.column_stack([trail[:, 0], trail[:, 1:] @ span.T])
+    return solution._replace(x=span @ solution.x), trail
