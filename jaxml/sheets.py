@@ -1,0 +1,344 @@
+"""From a file to the DuckDB table `cells`: its data rows and nothing else.
+
+The columns are called c0, c1, … and paths are parameters, so no name ever becomes SQL.
+"""
+
+import csv
+import io
+import re
+import shutil
+import tempfile
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxml import spellings
+
+HEAD_BYTES, HEAD_ROWS = 2**20, 200  # where the dialect, the header and the decimal mark are sought
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+NOT_TABLES = {
+    b"PK\x03\x04": "an Excel workbook or a zip archive; save the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook; save the sheet as CSV",
+    b"\x1f\x8b": "compressed; unpack it first",
+    b"%PDF": "a PDF document; export the table as CSV",
+}
+TOTAL = r"(?i)\W*((grand |sub-? ?)?totals?|totale|totaal|sum|summe|suma|somme|gesamt|insgesamt)"
+TOTAL += r"(\W.*)?|\W*(all|overall|average|avg|mean|median|count|min|max)\W*"
+FOOTNOTE = r"(?i)(sources?|notes?)\b.*:|[*#©†`]"
+END = "\x02end"  # a last line of our own: after an unclosed quote DuckDB stops without a word
+
+
+@dataclass
+class Sheet:
+    """An open file. `names[j]` is the header of column cj, and `types[j]` its DuckDB type."""
+
+    db: Any
+    names: list[str] = field(default_factory=list)
+    types: list[str] = field(default_factory=list)
+    delimiter: str = ""
+    decimal: str | None = None  # the mark, where the file's first rows prove it
+    short: np.ndarray | None = None  # marks rows that end before the header does
+    notes: list[str] = field(default_factory=list)
+
+    def fetch(self, query: str) -> list[np.ndarray]:
+        return list(self.db.execute(query).fetchnumpy().values())
+
+
+def tidy(name: str) -> str:
+    """A name without stray spaces, and with accents stored one way."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split())
+
+
+def key(name: str) -> str:
+    """What two spellings of one column name have in common."""
+    return tidy(name).casefold()
+
+
+@contextmanager
+def connect() -> Iterator[tuple[Any, Path]]:
+    """A database that never uses the network, and a folder for scratch files."""
+    import duckdb
+
+    with tempfile.TemporaryDirectory(prefix="jaxml-") as folder:
+        config: dict[str, Any] = {"temp_directory": folder}
+        config |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+        with duckdb.connect(config=config) as db:
+            db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            yield db, Path(folder)
+
+
+@contextmanager
+def opened(
+    path: Path,
+    expected: Collection[str],
+    text: Collection[str],
+    decimal: str | None,
+    encoding: str | None,
+) -> Iterator[Sheet]:
+    """Load a file. `expected` names help to find the header; `text` ones must stay as written."""
+    import duckdb
+
+    with connect() as (db, folder):
+        source, name = path.absolute(), str(path.absolute())
+        if not source.is_file() or re.search(r"[][*?]", name) or not name.isprintable():
+            source = folder / "copy"  # a pipe can be read only once, and DuckDB expands patterns
+            with open(path, "rb") as original, open(source, "wb") as copy:
+                shutil.copyfileobj(original, copy)
+        with open(source, "rb") as file:
+            head = file.read(HEAD_BYTES)
+        if found := [what for start, what in NOT_TABLES.items() if head.startswith(start)]:
+            raise ValueError(f"it is {found[0]}")
+        reader = _TextReader(db, folder, {*map(key, expected)}, {*map(key, text)}, decimal)
+        try:
+            parquet = head.startswith(b"PAR1") and b"\0" in head
+            sheet = _parquet(db, source) if parquet else reader.read(source, head, encoding)
+            yield sheet
+        except duckdb.Error as error:
+            lines = re.split(r"Possible (?:fix|Solution)|\n\n|LINE 1", str(error))[0].splitlines()
+            told = [line[:200] for line in lines if "CSV Error on Line" not in line][:3]
+            raise ValueError(f"it cannot be read as a table. {'. '.join(told)}") from None
+
+
+def _parquet(db: Any, source: Path) -> Sheet:
+    scan = "read_parquet(?, hive_partitioning = false)"
+    described = db.execute(f"DESCRIBE FROM {scan}", [str(source)]).fetchall()
+    sheet = Sheet(db, [tidy(row[0]) for row in described], [row[1] for row in described])
+    aliases = ", ".join(f"c{j}" for j in range(len(described)))
+    db.execute(f"CREATE TABLE cells AS FROM {scan} AS file({aliases})", [str(source)])
+    _drop_footer(sheet)
+    return sheet
+
+
+@dataclass
+class _TextReader:
+    db: Any
+    folder: Path
+    expected: set[str]
+    text: set[str]
+    decimal: str | None
+
+    def read(self, source: Path, head: bytes, encoding: str | None) -> Sheet:
+        import duckdb
+
+        if encoding is None:
+            # A regular file is parsed where it lies, in parallel and straight into numbers.
+            with suppress(ValueError, duckdb.Error):
+                whole_lines = head if len(head) < HEAD_BYTES else head[: head.rfind(b"\n")]
+                return self._load(whole_lines.decode("utf-8-sig"), source)
+        content, notes = _decode(source.read_bytes(), encoding)
+        sheet = self._load(content, None)
+        sheet.notes[:0] = notes
+        return sheet
+
+    def _load(self, content: str, regular: Path | None) -> Sheet:
+        if not regular:
+            content = content.replace("\r\n", "\n").replace("\r", "\n")
+        lines = list(islice(io.StringIO(content[:HEAD_BYTES], newline=""), HEAD_ROWS))
+        if "\0" in "".join(lines[:1]):
+            raise ValueError("it is not text in a known encoding; name one with --encoding")
+        delimiter, escape = self._dialect(lines)
+        rows = _split(lines, delimiter, escape)
+        ends, top = list(rows), list(rows.values())
+        at = _header(top, self.expected)
+        names, body = list(map(tidy, top[at])), top[at + 1 :]
+        sheet = Sheet(self.db, names, ["VARCHAR"] * len(names), delimiter)
+        samples = [[r[j] for r in body if j < len(r) and r[j]] for j in range(len(names))]
+        sheet.decimal = self.decimal or spellings.decimal_mark(samples)
+        options = {"delim": delimiter, "quote": '"', "escape": escape, "header": bool(regular)}
+        if regular:
+            if at or ends[0] > 1 or len(names) == 1:
+                raise ValueError("only a header of several names on the first line is regular")
+            if mark := sheet.decimal or ("." if delimiter == "," else None):
+                options["decimal_separator"], plain = mark, spellings.plain(mark).fullmatch
+                for j, cells in enumerate(samples):
+                    if cells and key(names[j]) not in self.text and all(map(plain, cells)):
+                        sheet.types[j] = "DOUBLE"
+            self._create(regular, sheet.types, options)
+        else:
+            if at:
+                sheet.notes.append(f"Skipped {count(at, 'row')} above the header: {show(top[0])}.")
+            start = sum(map(len, lines[: ends[at]]))
+            draft = self.folder / "body"
+            draft.write_text(f"{content[start:]}\n{END}\n", encoding="utf-8", newline="")
+            # With no spelling of NULL, it marks only the cells that a short row lacks.
+            options |= {"null_padding": True, "parallel": False, "nullstr": "\x01"}
+            width = max(map(len, top)) + 2
+            self._create(draft, ["VARCHAR"] * width, options)
+            if not self.db.execute("DELETE FROM cells WHERE c0 = ?", [END]).fetchone()[0]:
+                raise ValueError('a cell opens a quote (") that is never closed')
+            sheet.types = ["VARCHAR"] * width
+        _drop_gaps(sheet, top[at])
+        _drop_footer(sheet, numeric_first=spellings.mostly_values(samples[0]))
+        if not regular:
+            _check_widths(sheet)
+        return sheet
+
+    def _create(self, source: Path, types: list[str], options: dict[str, Any]) -> None:
+        options = options | {"columns": {f"c{j}": name for j, name in enumerate(types)}}
+        self.db.execute(
+            "CREATE OR REPLACE TABLE cells AS FROM read_csv(?, auto_detect = false,"
+            " compression = 'none', hive_partitioning = false,"
+            f" {', '.join(f'{name} = ?' for name in options)})",
+            [str(source), *options.values()],
+        )
+
+    def _dialect(self, lines: list[str]) -> tuple[str, str]:
+        """The delimiter and the escape. Decimal commas fool the sniffer, so it looks twice."""
+        import duckdb
+
+        sample, found = "".join(lines[:50]), []
+        for number, version in enumerate([sample.replace(",", ""), sample]):
+            draft = self.folder / f"sample{number}"
+            draft.write_text(version, encoding="utf-8", newline="")
+            with suppress(duckdb.Error):
+                delimiter, escape = self.db.execute(
+                    "SELECT Delimiter, Escape FROM sniff_csv(?, quote = '\"', comment = '',"
+                    " all_varchar = true, null_padding = true, ignore_errors = true)",
+                    [str(draft)],
+                ).fetchone()
+                found.append((delimiter, "\\" if escape == "\\" else '"'))
+
+        def even_rows(dialect: tuple[str, str]) -> int:
+            widths = Counter(len(row) for row in _split(lines, *dialect).values() if len(row) > 1)
+            return max(widths.values(), default=0)
+
+        # Commas come last, so that they lose a tie: they turn up in numbers and names too.
+        return max([*(d for d in found if d[0] != ","), *found, (",", '"')], key=even_rows)
+
+
+def _decode(raw: bytes, encoding: str | None) -> tuple[str, list[str]]:
+    from charset_normalizer import from_bytes
+
+    # Left to choose among all code pages, it reads a short UTF-8 table as Japanese. The
+    # threshold is lifted because a table of symbols and digits looks like noise to it.
+    best = from_bytes(raw, cp_isolation=[encoding] if encoding else ENCODINGS, threshold=1e9).best()
+    if best is None:
+        tried = encoding or "UTF-8, UTF-16 or Windows-1252"
+        raise ValueError(f"it is not text in {tried}; name its encoding with --encoding")
+    guessed = best.encoding == "cp1252" and not encoding and not raw.isascii()
+    return str(best), ["Read as Windows-1252; --encoding names another encoding."] * guessed
+
+
+def _split(lines: list[str], delimiter: str, escape: str) -> dict[int, list[str]]:
+    """The first rows that are not empty, by the line on which each ends."""
+    escapechar = None if escape == '"' else escape
+    reader = csv.reader(lines, delimiter=delimiter, escapechar=escapechar, skipinitialspace=True)
+    rows = {}
+    with suppress(csv.Error):  # a huge cell only ends the sample early
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                rows[reader.line_num] = cells
+    return rows
+
+
+def _header(top: list[list[str]], expected: set[str]) -> int:
+    """The first row with an expected name, or else with a cell over each column of data."""
+    if not top:
+        raise ValueError("it is empty: it has no header and no rows")
+    filled = [{j for j, cell in enumerate(row) if cell} for row in top]
+    tally = Counter(j for row in filled[len(top) // 2 :] for j in row)
+    live = {j for j, n in tally.items() if 2 * n >= max(tally.values())}
+    needed = live - {0} or live  # a column of row numbers has no name
+    wide = [i for i, row in enumerate(filled) if 2 * len(row) > len(needed) or row >= needed]
+    named = [i for i in wide if expected & {key(c) for c in top[i] if not spellings.is_value(c)}]
+    full = [i for i in wide if filled[i] >= needed]
+    at = min(named, key=lambda i: len(filled[i]) < len(needed)) if named else (full or [0])[0]
+    values = [cell for cell in top[at] if spellings.is_value(cell)]
+    numbered = values[1:] and values[0] == "0" and values == [*map(str, range(len(values)))]
+    if values and not named and not numbered:
+        # Rather a first row with gaps, which shows what is wrong, than a row of data.
+        if wide and wide[0] < at and not any(map(spellings.is_value, top[wide[0]])):
+            return wide[0]
+        raise ValueError(
+            f"its first full row, {show(top[at])}, holds data where the header should be;"
+            " add a line of column names above it"
+        )
+    return at
+
+
+def _drop_gaps(sheet: Sheet, header: list[str]) -> None:
+    """Delete empty rows, and the header where pasting two files together has repeated it."""
+    text = [f"c{j}" for j, name in enumerate(sheet.types) if name == "VARCHAR"]
+    numbers = [f"c{j}" for j, name in enumerate(sheet.types) if name == "DOUBLE"]
+    empty = [f"coalesce({', '.join(numbers)}) IS NULL"] * bool(numbers)
+    empty += [f"{spellings.trimmed(f'concat({chr(44).join(text)})')} = ''"] * bool(text)
+    sheet.db.execute(f"DELETE FROM cells WHERE {' AND '.join(empty)}")
+    if not numbers and not any(map(spellings.is_value, header)):
+        same = (f"{spellings.trimmed(f'c{j}')} = ?" for j in range(len(header[:5])))
+        query = f"DELETE FROM cells WHERE {' AND '.join(same)}"
+        if repeats := sheet.db.execute(query, header[:5]).fetchone()[0]:
+            sheet.notes.append(f"Left out {count(repeats, 'repeat')} of the header.")
+
+
+def _drop_footer(sheet: Sheet, numeric_first: bool = False) -> None:
+    """Delete footnotes and labelled totals from the bottom."""
+    db, width, totals = sheet.db, len(sheet.names), False
+    last = db.execute(
+        "SELECT rowid, COLUMNS(*)::VARCHAR FROM cells WHERE rowid IN"
+        " (SELECT rowid FROM cells ORDER BY rowid DESC LIMIT 20) ORDER BY rowid DESC"
+    ).fetchall()
+    for rowid, *raw in last:
+        row = [(cell or "").strip() for cell in raw]
+        words = [j for j, cell in enumerate(row) if cell and not spellings.is_value(cell)]
+        only_words = bool(sheet.delimiter) and len(words) == sum(map(bool, row))
+        alone = width > 1 and words == [0] and (numeric_first or re.match(FOOTNOTE, row[0]))
+        cut = width > 1 and not any(cell is not None for cell in raw[width - 1 : width])
+        if only_words and (alone or (cut and len(raw) > width)):
+            sheet.notes.append(f"Left out a footnote: {show(row)}.")
+        elif words and _is_total(sheet, rowid, words[0], row):
+            sheet.notes.append(f"Left out the totals row: {show(row)}.")
+            totals = True
+        else:
+            break
+        db.execute("DELETE FROM cells WHERE rowid = ?", [rowid])
+    for j in range(width * totals):
+        query = f"SELECT c{j} FROM cells WHERE regexp_matches(c{j}, '(?i)sub-? ?total| total$')"
+        if sheet.types[j] == "VARCHAR" and (found := db.execute(query).fetchone()):
+            raise ValueError(f"it has subtotals among its rows, such as {found[0]!r}; remove them")
+
+
+def _is_total(sheet: Sheet, rowid: int, j: int, row: list[str]) -> bool:
+    """Whether the row's first word labels it so, and is not just a level such as "average"."""
+    if not re.fullmatch(TOTAL, row[j]):
+        return False
+    query = f"SELECT count(*) FROM cells WHERE rowid < ? AND trim(c{j}::VARCHAR) = ?"
+    (rowids, *_), others = sheet.fetch("SELECT min(rowid) FROM cells"), row[:j] + row[j + 1 :]
+    if rowid == rowids[0] or sheet.db.execute(query, [rowid, row[j]]).fetchone()[0]:
+        return False
+    # "Total Recall" and "Max" are names, unless the row has gaps or the column holds no names.
+    plain = re.fullmatch(r"(?i)\W*(grand |sub-? ?)?(total\w?|totaal|sum|summe|gesamt)\W*", row[j])
+    above = sheet.fetch(f"SELECT c{j}::VARCHAR FROM cells WHERE c{j} IS NOT NULL LIMIT 50")[0]
+    gaps = not all(others[: len(sheet.names) - 1])
+    return bool(plain or gaps or spellings.mostly_values(above.tolist()))
+
+
+def _check_widths(sheet: Sheet) -> None:
+    width = len(sheet.names)
+    extra = ", ".join(f"c{j}" for j in range(width, len(sheet.types)))
+    needed = max(j for j, name in enumerate(sheet.names) if name)
+    long, sheet.short = sheet.fetch(
+        f"SELECT trim(concat({extra})) <> '' AS long, c{needed} IS NULL AS short FROM cells"
+    )
+    if long.any():
+        row = sheet.db.execute("FROM cells LIMIT 1 OFFSET ?", [int(long.argmax())]).fetchone()
+        raise ValueError(
+            f"data row {long.argmax() + 1} has more cells than the header's {width}: {show(row)};"
+            f" name every column, and put quotes around cells that hold {sheet.delimiter!r}"
+        )
+
+
+def show(row: Collection[str | None]) -> str:
+    """A row for a message."""
+    text = ", ".join(cell for cell in row if cell)
+    return repr(text[:70] + "…" * (len(text) > 70))
+
+
+def count(n: int, thing: str) -> str:
+    return f"{n:,} {thing}{'s' * (n != 1)}"

@@ -1,0 +1,125 @@
+"""How people write numbers, dates and missing values, as patterns and as SQL over a `cell`.
+
+Each way of reading gives a float, or NULL where the cell is not written that way. The patterns
+mean the same to Python's `re` and to DuckDB.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+
+MISSING_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
+# Among numbers these mean nothing else, in any letter case; among words they may be levels.
+MISSING = (*MISSING_TEXT, "n.a.", "none", "nat", "missing", "-", "--", "–", "—", "?", ".", "..")
+MISSING += ("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
+CURRENCY = "[A-Z]{0,2}[$€£¥₹₩₽]|USD|EUR|GBP|CHF"
+# "52kg" and "52 W" have a unit; "4WD" and "3B" are names.
+UNIT = rf" ?(?:%|{CURRENCY}|[a-z°µ][A-Za-z/²³]{{0,7}}[23]?)| [A-Z][A-Za-z/]{{0,7}}"
+EXPONENT = "(?:[eE][+-]?[0-9]+)?"
+TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+ORDERS = {
+    "dmy": (r"\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}", "%d/%m/%"),
+    "mdy": (r"\d\d?[-/]\d\d?[-/](\d\d|\d{4})", "%m/%d/%"),
+    "ymd": (r"\d\d-\d\d-\d\d", "%y/%m/%d"),
+}
+
+
+def plain(mark: str) -> re.Pattern[str]:
+    """A number as a program writes it."""
+    return re.compile(rf"[+-]?(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+){EXPONENT}")
+
+
+def _pattern(mark: str) -> str:
+    """A number as a person writes it. Groups: sign, currency, sign, digits, unit."""
+    other = "," if mark == "." else "[.]"
+    grouped = rf"[1-9]\d{{0,2}}(?:(?:{other}\d{{3}})+|(?:[ ’\x27]\d{{3}})+)"
+    indian = rf"[1-9]\d?(?:{other}\d\d)+{other}\d{{3}}"
+    digits = rf"(?:(?:\d+|{grouped}|{indian})(?:[{mark}]\d*)?|[{mark}]\d+){EXPONENT}"
+    return rf"^([+-]?)(?:({CURRENCY}) ?([+-]?))?({digits})({UNIT})?$"
+
+
+_NUMBERS = {mark: re.compile(_pattern(mark)) for mark in ".,"}
+_DATE = re.compile(r"\d+[-/.]\d\d?[-/.]\d+([ T].*)?")
+
+
+def _marks(cell: str) -> set[str]:
+    """The decimal marks with which the cell is a number."""
+    cell = re.sub("[\u00a0\u202f]", " ", cell).replace("−", "-")
+    return {mark for mark, number in _NUMBERS.items() if number.match(cell)}
+
+
+def is_value(cell: str) -> bool:
+    """Whether the cell is a number or a date, as a name hardly ever is."""
+    return bool(_DATE.fullmatch(cell) or (_marks(cell) and not cell[-1].isalpha()))
+
+
+def mostly_values(cells: Sequence[str]) -> bool:
+    return 2 * sum(map(is_value, cells[:20])) > len(cells[:20])
+
+
+def decimal_mark(columns: Iterable[Sequence[str]]) -> str | None:
+    """The mark that cells such as 2.5 prove, if no column of numbers says otherwise."""
+    proved = set()
+    for cells in columns:
+        marks = [found for found in map(_marks, cells) if found]
+        if 2 * len(marks) > len(cells) and len(shared := set.intersection(*marks)) == 1:
+            proved |= shared
+    return proved.pop() if len(proved) == 1 else None
+
+
+def trimmed(column: str) -> str:
+    return f"trim(coalesce({column}, ''), ' \t\r\n\u00a0\u202f\ufeff' || chr(0))"
+
+
+def missing(spellings: Iterable[str]) -> str:
+    return "lower(cell) IN ({})".format(", ".join(f"'{s.lower()}'" for s in spellings))
+
+
+def _parts(mark: str) -> str:
+    cell = "translate(cell, '−–\u00a0\u202f', '--  ')"
+    signed = rf"regexp_replace({cell}, '^\((.*)\)$|^([^-]+)-$', '-\1\2')"  # as accountants write
+    return f"regexp_extract({signed}, '{_pattern(mark)}', ['a', 'currency', 'b', 'digits', 'unit'])"
+
+
+def number(mark: str) -> str:
+    """A struct of the value and its unit."""
+    drop = ("," if mark == "." else ".") + " ’''"
+    digits = f"translate(p.digits, '{mark}{drop}', '.')"
+    value = f"TRY_CAST(p.a || p.b || {digits} AS DOUBLE) / if(trim(p.unit) = '%', 100, 1)"
+    value = f"if(p.unit IN ('st', 'nd', 'rd', 'th'), NULL, {value})"
+    simple = "{value: TRY_CAST(replace(cell, ',', '.') AS DOUBLE), unit: ''}"
+    return (
+        f"CASE WHEN regexp_full_match(cell, '{plain(mark).pattern}') THEN {simple} ELSE"
+        f" list_transform([{_parts(mark)}], lambda p: {{value: {value},"
+        " unit: p.currency || trim(p.unit)})[1] END"
+    )
+
+
+def _parsed(cell: str, days: Iterable[str]) -> str:
+    formats = ", ".join(f"'{day}{time}'" for day in days for time in TIMES)
+    return f"epoch_us(try_strptime({cell}, [{formats}]))"
+
+
+def date(order: str) -> str:
+    """Microseconds since 1970. `order` matters only where the month is a number and not second."""
+    pattern, day = ORDERS[order]
+    slashed = r"regexp_replace(cell, '^(\d+)[-/.](\d+)[-/.](\d+),?', '\1/\2/\3')"
+    dashed = r"regexp_replace(cell, '^(\d+)[/.](\d+)[/.]', '\1-\2-')"
+    spaced = "regexp_replace(cell, '[-,./ ]+', ' ', 'g')"
+    named = [f"%d %{m} %{y}" for m in "bB" for y in "yY"] + ["%b %d %Y", "%B %d %Y"]
+    return rf"""CASE
+        WHEN regexp_matches(cell, '^\d{{4}}[-/.]\d\d?[-/.]\d') THEN coalesce(
+            {_parsed(slashed, ["%Y/%m/%d"])}, epoch_us(TRY_CAST({dashed} AS TIMESTAMPTZ)))
+        WHEN regexp_full_match(cell, '(19|20)\d\d-\d\d')
+            THEN epoch_us(TRY_CAST(cell || '-01' AS TIMESTAMP))
+        WHEN regexp_full_match(cell, '({pattern})(,? .*)?')
+            THEN {_parsed(slashed, [day] if order == "ymd" else [day + "y", day + "Y"])}
+        WHEN regexp_full_match(cell, '[A-Za-z]+[- ]\d{{4}}')
+            THEN {_parsed(spaced, ["%b %Y", "%B %Y"])}
+        WHEN regexp_matches(cell, '^(\d\d?\W+[A-Za-z]+|[A-Za-z]+\W+\d\d?)\W+\d\d')
+            THEN {_parsed(spaced, named)}
+        END"""
+
+
+BOOLEAN = "CASE lower(cell) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
+CLOCK = r"""CASE WHEN regexp_full_match(cell, '\d+:[0-5]\d(:[0-5]\d(\.\d+)?)?')
+    THEN epoch(TRY_CAST(cell AS INTERVAL)) END"""
