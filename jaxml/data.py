@@ -1,7 +1,7 @@
 """The one place where input is checked. Rows and columns in messages count from 0."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -82,7 +82,10 @@ def matrix(X: Any) -> np.ndarray:
 
 def row_count(X: Any) -> int:
     """The rows of a table or of anything that `matrix` accepts."""
-    rows = X.shape[0] if getattr(X, "shape", ()) else len(matrix(X))
+    if isinstance(X, Mapping):
+        rows = max(map(len, X.values()), default=0)
+    else:
+        rows = X.shape[0] if getattr(X, "shape", ()) else len(matrix(X))
     if rows == 0:
         raise ValueError("X has no rows")
     return rows

@@ -10,9 +10,9 @@ import numpy as np
 import optax
 
 from jaxml import data, devices, losses, outcomes, progress
-from jaxml.gradcheck import cross_check, values
+from jaxml.gradcheck import cross_check
 from jaxml.objective import Objective, concrete
-from jaxml.problem import Layout, Plain, Problem, plain, starting_point
+from jaxml.problem import Layout, Plain, Problem, plain, starting_point, values
 from jaxml.results import DIVERGED, Fit, FitError, GradientCheck, Sweep
 
 Optimizer = Callable[[Any], optax.GradientTransformation]
@@ -250,9 +250,7 @@ def descend(
     def attempt(rates: np.ndarray) -> tuple[np.ndarray, Runs, outcomes.Verdict]:
         runs = descent.run(rates, steps, True, batch_size and _Batches(J, batch_size, seed))
         if batch_size:
-            points = np.pad(runs.path[:, 0], ((0, -(steps + 1) % 64), (0, 0)))
-            costs = [values(descent.target, some) for some in points.reshape(-1, 64, J.size)]
-            runs = runs._replace(costs=np.concatenate(costs)[None, : steps + 1])
+            runs = runs._replace(costs=values(descent.target, runs.path[:, 0])[None])
         return rates, runs, descent.judge(rates, runs, noisy=bool(batch_size))
 
     rates, runs, verdict = attempt(np.array([descent.good_rate()]) if rates is None else rates)

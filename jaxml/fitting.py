@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxml import devices, factors, newton, solving
-from jaxml.gradcheck import cross_check, values
+from jaxml.gradcheck import cross_check
 from jaxml.objective import Objective, concrete
-from jaxml.problem import Plain, Problem, plain, starting_point
+from jaxml.problem import Plain, Problem, plain, starting_point, values
 from jaxml.results import CONVERGED, DIVERGED, SEPARATED, SLOW, Fit, FitError
 
 ROOM = 200  # steps kept in a fit's path
@@ -83,7 +83,7 @@ def local_minimum(target: Plain, x: np.ndarray) -> tuple[np.ndarray, float, str,
         flattest = np.linalg.eigh(state.hessian)[1].T[:3]
         lengths = np.outer([1, -1], [1e-6, 1e-4, 1e-2]).ravel() * (max(reach, abs(x).max()) or 1)
         points = x + np.concatenate([np.outer(lengths, d) for d in [*flattest, flattest.sum(0)]])
-        rises = np.nan_to_num(np.asarray(values(target, points)) - state.cost, nan=np.inf)
+        rises = np.nan_to_num(values(target, points) - state.cost, nan=np.inf)
         blur = 1e-13 * abs(state.cost) + 1e-14 * (abs(np.diag(state.hessian)) @ x**2)
         if rises.min() >= -blur:
             ahead = values(target, x + 1e3 * state.step[None])[0] - state.cost

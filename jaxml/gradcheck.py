@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxml import devices, progress
 from jaxml.objective import Objective, concrete
-from jaxml.problem import Plain, Problem, plain, starting_point
+from jaxml.problem import Plain, Problem, plain, starting_point, values
 from jaxml.results import GradientCheck, GradientError
 
 EPS = np.finfo(float).eps
@@ -158,12 +158,6 @@ def _flat_formula(gradient: Any, layout: Any) -> np.ndarray:
     return np.concatenate([np.ravel(leaf) for leaf in leaves]).astype(float)
 
 
-@jax.jit
-def values(target: Problem | Plain, points: Any) -> Any:
-    """J at each of several points."""
-    return jax.vmap(lambda x: target.value(x, len(points)))(points)
-
-
 def _differences(
     target: Problem | Plain, x: np.ndarray, value: np.ndarray, steps: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -173,7 +167,7 @@ def _differences(
         for j, step in enumerate(steps):
             points = np.tile(x, (2 * len(step), 1))
             points[:, j] += np.concatenate([step, -step])
-            sides.append(np.asarray(values(target, points)).reshape(2, -1))
+            sides.append(values(target, points).reshape(2, -1))
             bar.update()
     up, down = np.moveaxis(sides, 1, 0)
     slopes, bends = (up - down) / (2 * steps), (up + down - 2 * value) / steps

@@ -32,23 +32,22 @@ class Model:
 
     def decision(self, X: Any) -> np.ndarray:
         """z = θᵀx for each row of X."""
-        columns = self.features.columns
-        values = columns.encode(X)
+        return self.z(self.features.columns.encode(X))
+
+    def z(self, values: np.ndarray) -> np.ndarray:
+        """`decision` for columns that are already encoded as numbers."""
         with np.errstate(all="ignore"):
             blocks = row_blocks(len(values), len(self.beta))
             z = np.concatenate([self.features.expand(values[b]) @ self.beta for b in blocks])
         if not np.isfinite(z).all():
-            data.finite("X", values, columns.encoded)
+            data.finite("X", values, self.features.columns.encoded)
             raise ValueError(f"the terms of X overflow in row {np.argmin(np.isfinite(z))}")
         return z
 
-    def predict(self, X: Any) -> np.ndarray:
-        """h for each row, or a classifier's label: class 1 where h ≥ 0.5."""
-        z = self.decision(X)
-        if self.classes is not None:
-            return np.array(self.classes)[(z >= 0).astype(int)]
-        if self.kind == "linear":
-            return z
+    def h(self, z: np.ndarray) -> np.ndarray:
+        """The hypothesis."""
+        if self.kind != "custom":
+            return z if self.classes is None else formulas.sigmoid(z)
         if self.hypothesis is None:
             raise ValueError("to predict with a custom loss, give jaxml.custom its hypothesis=h")
         from jaxml.devices import precise  # only this case needs JAX
@@ -56,11 +55,16 @@ class Model:
         with precise():
             return np.array(self.hypothesis(z))
 
+    def predict(self, X: Any) -> np.ndarray:
+        """h for each row, or a classifier's label: class 1 where h ≥ 0.5."""
+        z = self.decision(X)
+        return self.h(z) if self.classes is None else np.array(self.classes)[(z >= 0).astype(int)]
+
     def probability(self, X: Any) -> np.ndarray:
         """P(class 1) for each row."""
         if self.classes is None:
             raise ValueError(f"a {self.kind} model has no probabilities; use predict")
-        return formulas.sigmoid(self.decision(X))
+        return self.h(self.decision(X))
 
     def score(self, X: Any, y: Any) -> float:
         """A classifier's accuracy, or R²."""

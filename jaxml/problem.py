@@ -154,6 +154,19 @@ class Plain:
         return jax.hessian(self.function)(x)
 
 
+@jax.jit
+def _values(target: Problem | Plain, points: Any) -> Array:
+    return jax.vmap(lambda x: target.value(x, len(points)))(points)
+
+
+def values(target: Problem | Plain, points: np.ndarray) -> np.ndarray:
+    """J at each of any number of points, a few at a time."""
+    step = min(len(points), 128)
+    some = np.resize(points, (-(-len(points) // step), step, points.shape[1]))
+    with devices.precise():
+        return np.concatenate([_values(target, part) for part in some])[: len(points)]
+
+
 @dataclass(frozen=True)
 class Layout:
     """How a pytree θ lies in a flat vector."""

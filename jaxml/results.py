@@ -95,6 +95,10 @@ class Fit:
         """h for each row, or a classifier's label: class 1 where h ≥ 0.5."""
         return self._model().predict(X)
 
+    def decision(self, X: Any) -> np.ndarray:
+        """z = θᵀx for each row."""
+        return self._model().decision(X)
+
     def probability(self, X: Any) -> np.ndarray:
         """P(class 1) for each row."""
         return self._model().probability(X)
@@ -115,8 +119,9 @@ class Fit:
 
             header, values = ["entry", "theta"], np.hstack([*map(np.ravel, leaves(self.theta))])
         how = "Fit" if self.rate is None else f"Descent at rate {self.rate:.6g}"
+        steps = len(self.costs) - 1
         return _lines(
-            f"{how}: {self.status} after {len(self.costs) - 1} steps, J = {self.cost:.6g}",
+            f"{how}: {self.status} after {steps} step{'s' * (steps != 1)}, J = {self.cost:.6g}",
             table(header, zip(self.names, values, strict=True)),
             self.note,
             footer(self),

@@ -1,0 +1,252 @@
+"""What each command does: read a file, call the library, and report."""
+
+import json
+import os
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import jaxml
+from jaxml import data, tables
+from jaxml.model import Model
+from jaxml.results import Fit, FitError, footer, table
+
+MOST_CLUSTERS = 12  # tried when no k is given
+
+
+def demo(options: Namespace) -> None:
+    _start_jax()
+    from jaxml.demo import run
+
+    options.out.mkdir(parents=True, exist_ok=True)
+    run(lambda name, draw: print(f"Picture: {_picture(options.out, name, draw)}"))
+
+
+def sweep(options: Namespace) -> None:
+    rows = _read(options, target=options.target)
+    J = _cost(options, rows, options.lam, "range")
+    result = jaxml.sweep(J, options.rates and sum(options.rates, []), steps=options.steps)
+    _draw(options, rows, sweep=lambda ax: jaxml.plot.sweep(result, ax=ax))
+    names = "rates", "statuses", "best_rate", "stable_rate"
+    report = {name: getattr(result, name) for name in names} | {"costs": result.costs[:, -1]}
+    _report(options, rows, f"{_title(J, rows)}\n{as_flags(str(result))}", report | _about(J, rows))
+
+
+def fit(options: Namespace) -> None:
+    rows, auto = _read(options, target=options.target), options.lam == "auto"
+    J = _cost(options, rows, 0 if auto else options.lam, "range" if auto else None)
+    result, study, folds = None, None, max(min(5, len(rows)), 2)
+    with suppress(*[] if auto else [FitError]):  # a fit may exist though a fold's does not
+        if auto or len(rows) > 1:
+            study = jaxml.cross_validate(
+                J, None if auto else [J.lam], folds=folds, seed=options.seed
+            )
+            J, result = J.replace(lam=study.best_lam), study.fit
+    result = result or jaxml.fit(J)
+    from jaxml.inference import errors_of
+
+    errors, held_out = errors_of(J, result), np.nanmin(study.held_out) if study else np.nan
+    if options.save:
+        result.save(options.save)
+        rows.notes.append(f"Saved the model as {options.save}.")
+    pictures = {"fit": lambda ax: _fit_picture(result, rows, ax)}
+    if study and auto:
+        pictures["validation"] = lambda ax: jaxml.plot.validation(study, ax=ax)
+    _draw(options, rows, **pictures)
+
+    lines = [f"{_title(J, rows)}: {result.status}, J = {result.cost:.6g}"]
+    cells = zip(result.names, result.coefficients, errors, strict=True)
+    lines.append(table(["term", "coefficient", "standard error"], cells, J.size))
+    if study and auto:
+        lines += [f"Cross-validation chose λ = {study.best_lam:.6g}.", study.note]
+    if J.lam:
+        lines.append("With a penalty, standard errors measure spread, not the bias from shrinkage.")
+    if study is None:
+        lines.append("No held-out score: without some of the rows there is no fit.")
+    elif J.classes or not J.rows()[1].var():
+        lines.append(f"Held-out mean loss ({folds} folds): {held_out:.4g}")
+    else:
+        lines.append(f"Held-out R² ({folds} folds): {1 - 2 * held_out / J.rows()[1].var():.4g}")
+    report = {
+        "coefficients": dict(zip(result.names, result.coefficients, strict=True)),
+        "standard_errors": dict(zip(result.names, errors, strict=True)),
+        "cost": result.cost,
+        "status": result.status,
+        "held_out": held_out,
+        "unique": not result.note,
+    }
+    summary = "\n".join(filter(None, [*lines, result.note, footer(result)]))
+    _report(options, rows, summary, report | _about(J, rows))
+
+
+def _fit_picture(result: Fit, rows: tables.Table, ax: Any) -> None:
+    assert result.model is not None
+    if result.classes and len(result.model.features.centre) == 2:
+        jaxml.plot.boundary(result, rows.X, rows.y, ax=ax)
+    else:
+        jaxml.plot.fit(result, rows.X, rows.y, ax=ax)
+        if not result.classes:
+            ax.set_ylabel(rows.target, parse_math=False)
+
+
+def cluster(options: Namespace) -> None:
+    rows, scale = _read(options), None if options.scale == "none" else options.scale
+    runs, pictures = [], {}
+    for k in (
+        range(1, min(MOST_CLUSTERS, len(rows) // 2 + 1) + 1) if options.k is None else [options.k]
+    ):
+        try:
+            runs.append(jaxml.kmeans(rows.X, k, scale=scale, seed=options.seed))
+        except ValueError:
+            if not runs:  # once one k has run, only too few distinct rows can stop another
+                raise
+            break
+    result, costs = runs[0], [run.cost for run in runs]
+    if options.k is None:
+        logs = np.log(np.maximum(costs, 1e-20 * costs[0] or 1))
+        below = np.linspace(logs[0], logs[-1], len(logs)) - logs
+        exact = costs[-1] <= 1e-20 * costs[0]
+        result = runs[-1 if exact else int(np.argmax(below))]
+        rule = "the elbow, where log J lies furthest below the line from the first k to the last"
+        rule = "which leaves every row on a centroid" if exact else rule
+        rows.notes.append(f"Tried k = 1 to {len(runs)} and took k = {len(result.sizes)}: {rule}.")
+        ks = range(1, len(runs) + 1)
+        pictures["elbow"] = lambda ax: jaxml.plot.elbow(ks, costs, len(result.sizes), ax=ax)
+    if options.save:
+        result.save(options.save)
+        rows.notes.append(f"Saved the centroids as {options.save}.")
+    _draw(options, rows, clusters=lambda ax: jaxml.plot.clusters(result, rows.X, ax=ax), **pictures)
+    if options.out:
+        with open(_not_input(options, options.out / "labels.csv"), "w", encoding="utf-8") as file:
+            tables.write_csv({"row": np.flatnonzero(rows.kept) + 1, "cluster": result.labels}, file)
+        rows.notes.append(f"Labels: {file.name}")
+    report = {name: getattr(result, name) for name in ("centroids", "sizes", "cost", "status")}
+    about = {"k": len(result.sizes), "columns": result.names, "rows": len(rows), "scale": scale}
+    _report(options, rows, str(result), about | report)
+
+
+def predict(options: Namespace) -> None:
+    model = jaxml.load(options.saved)
+    columns = model.features.columns if isinstance(model, Model) else model.columns
+    rows = tables.read(options.file, columns=columns, **_reading(options))
+    out = {"prediction": model.predict(rows.X)}
+    if isinstance(model, Model) and model.classes:
+        out["probability"] = model.probability(rows.X)
+        out["probability_of"] = np.full(len(rows), model.classes[1])
+    if options.drop_missing:
+        out["row"] = np.flatnonzero(rows.kept) + 1
+    for note in rows.notes:
+        print(note, file=sys.stderr)
+    tables.write_csv(out, sys.stdout)
+
+
+def as_flags(message: str) -> str:
+    """The library's advice in the command's spelling."""
+    message = re.sub(r"""\b(scale|degree|positive)=['"]?([^\s'",]+)['"]?""", r"--\1 \2", message)
+    return message.replace("Set lam above zero", "Set --lam above zero")
+
+
+def _start_jax() -> None:
+    """Import JAX, and keep its compiled programs in the user's cache for the next run."""
+    import jax
+
+    with suppress(OSError, RuntimeError):  # with no home to write in, compile each time
+        if not jax.config.jax_compilation_cache_dir:
+            cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxml"
+            cache.mkdir(0o700, parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(cache))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _reading(options: Namespace) -> dict[str, Any]:
+    names = "drop_missing", "decimal", "dates", "encoding"
+    return {name: getattr(options, name) for name in names}
+
+
+def _read(options: Namespace, target: str | None = None) -> tables.Table:
+    if options.out:  # fail before the work, not after
+        options.out.mkdir(parents=True, exist_ok=True)
+    if getattr(options, "save", None):
+        _not_input(options, Path(options.save))
+    with ThreadPoolExecutor(1) as pool:  # JAX loads while DuckDB parses
+        loading = pool.submit(_start_jax)
+        chosen = {"target": target, "features": options.features, "text": options.text}
+        rows = tables.read(options.file, **chosen, **_reading(options))
+        loading.result()
+    return rows
+
+
+def _not_input(options: Namespace, path: Path) -> Path:
+    if path.exists() and path.samefile(options.file):
+        raise ValueError(f"writing {path} would overwrite the input file")
+    return path
+
+
+def _cost(options: Namespace, rows: tables.Table, lam: float, scale: str | None) -> Any:
+    assert rows.y is not None
+    if options.scale is not None:
+        scale = None if options.scale == "none" else options.scale
+    elif scale is not None:
+        rows.notes.append(f"The terms are scaled by their {scale}; --scale none turns that off.")
+    labels, settings = (
+        data.some_labels(rows.y),
+        {"lam": lam, "degree": options.degree, "scale": scale},
+    )
+    classes = len(labels) == 2 or rows.y.dtype.kind in "Ub" or options.positive is not None
+    if options.model == "linear" or not (options.model or classes):
+        if options.positive is not None:
+            raise ValueError("--positive names a class, so it needs --model logistic")
+        return jaxml.linear(rows.X, rows.y, **settings)
+    spellings = {str(label).casefold(): label for label in labels} | {str(v): v for v in labels}
+    typed = options.positive
+    positive = typed and spellings.get(typed, spellings.get(typed.strip().casefold(), typed))
+    return jaxml.logistic(rows.X, rows.y, positive=positive, **settings)
+
+
+def _title(J: Any, rows: tables.Table) -> str:
+    return f"{J.loss.kind.title()} regression of {rows.target} on {len(rows):,} rows"
+
+
+def _about(J: Any, rows: tables.Table) -> dict[str, Any]:
+    about = {"rows": len(rows), "model": J.loss.kind, "lam": J.lam, "scale": J.scale}
+    return about | ({"positive": J.classes[1]} if J.classes else {})
+
+
+def _picture(folder: Path, name: str, draw: Callable[[Any], Any]) -> Path:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7.5, 4.5), layout="constrained")
+    draw(figure.add_subplot())
+    figure.savefig(folder / f"{name}.png", dpi=110)
+    return folder / f"{name}.png"
+
+
+def _draw(options: Namespace, rows: tables.Table, **pictures: Callable[[Any], Any]) -> None:
+    for name, draw in pictures.items() if options.out else ():
+        rows.notes.append(f"Picture: {_picture(options.out, name, draw)}")
+
+
+def _report(options: Namespace, rows: tables.Table, summary: str, report: dict[str, Any]) -> None:
+    if options.json:
+        print(json.dumps(_plain(report), allow_nan=False))
+    else:
+        print(summary)
+    for note in rows.notes:
+        print(note, file=sys.stderr if options.json else sys.stdout)
+
+
+def _plain(value: Any) -> Any:
+    """A report in JSON's own types, with null for NaN and infinity."""
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not np.isfinite(value) else value

@@ -1,0 +1,277 @@
+"""One function for each picture. Each draws on `ax`, or on a new figure, and returns the axes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from jaxml import data, devices, fitting
+from jaxml.clusters import Clustering
+from jaxml.model import Model
+from jaxml.objective import Objective
+from jaxml.problem import Problem, plain, starting_point
+from jaxml.problem import values as values_at
+from jaxml.results import Fit, LearningCurve, Sweep, Validation
+
+# Okabe and Ito's colours. Line styles and markers repeat what a colour says.
+COLOURS = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"
+BLUE, ORANGE, GREEN, PINK, SKY, RED = COLOURS
+STYLES = {
+    "converged": (GREEN, "-"),
+    "slow": (BLUE, "--"),
+    "separated": (PINK, "--"),
+    "oscillating": (ORANGE, "-."),
+    "diverged": (RED, ":"),
+}
+MARKERS = "o^sDvPX"
+MOST_POINTS, MOST_CURVES = 3000, 14
+
+
+def sweep(result: Sweep, *, ax: Any = None) -> Axes:
+    """J against the step for each rate, labelled with how the run ended. The best is black."""
+    ax, order = _axes(ax), np.argsort(result.rates)
+    few, named = len(order) <= MOST_CURVES, set()
+    for rank, i in enumerate(order):
+        rate, status = result.rates[i], result.statuses[i]
+        (colour, style), label = STYLES[status], f"α = {float(f'{rate:.3g}'):g}: {status}"
+        look = {"color": colour, "linestyle": style, "linewidth": 1.3}
+        if few:
+            marks = {"marker": MARKERS[rank % 7], "markersize": 4, "markevery": (rank / 80, 0.2)}
+            look |= marks | {"color": COLOURS[rank % 6]}
+        if rate == result.best_rate:
+            look, label = look | {"color": "black", "linewidth": 2.5}, f"{label}, best"
+        elif not few:  # one line in the legend for each status
+            rates = result.rates[result.statuses == status]
+            label = f"α = {rates.min():.2g} to {rates.max():.2g}: {status}" * (status not in named)
+            named.add(status)
+        ax.plot(np.clip(result.costs[i], -1e100, 1e100), label=label, **look)
+    start, kept = result.costs[0, 0], result.costs[result.statuses != "diverged"]
+    low = kept.min(initial=start)
+    if low > 0 and start > 5 * low:
+        ax.set(yscale="log", ylim=(max(low, 1e-12 * start) / 1.3, 4 * start))
+    elif np.isfinite(start):
+        drop = (start - low) or abs(start) or 1
+        ax.set_ylim(low - 0.05 * drop, start + 0.5 * drop)
+    _label(ax, "step", "cost J(θ)", "Gradient descent at each learning rate α")
+    return _legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def cost(
+    J: Any,
+    run: Fit | None = None,
+    *,
+    parameters: Sequence[int] | int | None = None,
+    around: Any = None,
+    surface: bool = False,
+    ax: Any = None,
+) -> Axes:
+    """J as a curve over one entry of θ, or as contours or a surface over two, with a run's path.
+
+    `parameters` are flat indices, by default the first two. The other entries stay at `around`:
+    by default where the run ended, or with no run at the minimum.
+    """
+    if around is None:
+        around = (run if run and run.status != "diverged" else fitting.fit(J)).theta
+    centre, layout = starting_point(J, around, "around")
+    with devices.precise():
+        target = Problem.over_theta(J) if isinstance(J, Objective) else plain(J, centre, layout)
+    names = J.names if isinstance(J, Objective) else layout.names
+    shown = np.arange(min(len(centre), 2)) if parameters is None else np.atleast_1d(parameters)
+    if not 0 < len(set(shown) & set(range(len(centre)))) == len(shown) <= 2:
+        raise ValueError(f"parameters must be one or two of the indices 0 to {len(centre) - 1}")
+    if surface and len(shown) == 1:
+        raise ValueError("a surface needs two parameters")
+    path = np.array([0 * centre, centre])
+    if run is not None:
+        path = np.hstack(
+            [np.reshape(leaf, (len(run.costs), -1)) for leaf in jax.tree.leaves(run.path)]
+        )
+        path = path[run.costs <= run.costs[0] + 1e3 * abs(run.costs[0])]  # cuts a blow-up short
+        later = np.geomspace(1, len(path), 300).round().astype(int) - 1  # they crowd together
+        path = path[np.union1d(later, range(min(len(path), 200)))]
+    reach = abs(path - centre).max(0)[shown]
+    reach = 1.25 * np.where(reach > 0, reach, 1)
+    grid = np.meshgrid(*np.linspace(centre[shown] - reach, centre[shown] + reach, 81).T)
+
+    def slice_at(coordinates: Sequence[np.ndarray]) -> np.ndarray:
+        points = np.tile(centre, (coordinates[0].size, 1))
+        points[:, shown] = np.column_stack([c.ravel() for c in coordinates])
+        return values_at(target, points).reshape(coordinates[0].shape)
+
+    ax, heights, steps = _axes(ax, "3d" if surface else None), slice_at(grid), [*path.T[shown]]
+    labels = [n if n.startswith("theta") else f"θ for {n}" for n in np.array(names)[shown]]
+    if len(shown) == 1:
+        ax.plot(grid[0], heights, color=BLUE, label="J(θ)")
+        steps.append(slice_at(steps))
+    elif surface:
+        ax.plot_surface(*grid, heights, cmap="viridis", alpha=0.5, linewidth=0)
+        ax.set_zlabel("cost J(θ)")
+        ax.set_box_aspect(None, zoom=0.88)
+        steps.append(slice_at(steps))
+    else:
+        levels = np.unique(np.nanquantile(heights, np.linspace(0.05, 0.95, 9) ** 2))
+        lines = ax.contour(*grid, heights, levels, colors=BLUE, linewidths=0.8)
+        ax.clabel(lines, levels[2::2], fmt="%.3g", fontsize="small")
+    if run is not None:
+        ax.plot(*steps, ".-", color=RED, linewidth=1, zorder=3, label="descent path")
+        ax.plot(*(s[:1] for s in steps), "s", color="black", zorder=4, label="start")
+        ax.plot(*(s[-1:] for s in steps), "*", color="black", markersize=11, zorder=4, label="end")
+    title = "The cost J(θ)" if len(shown) == 1 or surface else "Contours of the cost J(θ)"
+    _label(ax, labels[0], [*labels, "cost J(θ)"][1], title)
+    return _legend(ax)
+
+
+def fit(result: Fit | Model, X: Any, y: Any, *, ax: Any = None) -> Axes:
+    """The fitted curve over the data. With several columns, y is drawn against h or z."""
+    model, values, names = _encoded(result, X)
+    target, ax = str(getattr(y, "name", None) or "y"), _axes(ax)
+    if model.classes is not None:
+        y = data.labels("y", y, len(values)) == model.classes[1]
+        target = f"probability of {model.classes[1]}"
+    y, some = data.vector("y", y, len(values)), _some(len(values))
+    if len(names) == 1:
+        x, name = values[some, 0], names[0]
+        grid = np.linspace(values.min(), values.max(), 300)
+        curve = model.h(model.z(grid[:, None]))
+    else:
+        x, name = model.z(values[some]), "prediction" if model.kind == "linear" else "z = θᵀx"
+        grid = np.linspace(x.min(), x.max(), 300)
+        curve = model.h(grid)
+    ax.scatter(x, y[some], s=14, color=BLUE, alpha=0.6, linewidths=0, label="data")
+    ax.plot(grid, curve, color=RED, linewidth=2, label="model")
+    _label(ax, name, target, "The fitted model over the data")
+    return _legend(ax)
+
+
+def boundary(
+    result: Fit | Model, X: Any, y: Any, *, columns: Sequence[int] = (0, 1), ax: Any = None
+) -> Axes:
+    """A classifier's boundary h = 0.5 over two columns. Any others are held at their means."""
+    model, values, names = _encoded(result, X)
+    if model.classes is None:
+        raise ValueError("a decision boundary needs a classifier; use plot.fit")
+    if len(set(columns) & set(range(len(names)))) != 2 or len(columns) != 2:
+        raise ValueError(f"a boundary needs two of X's {len(names)} columns; for one, use plot.fit")
+    ax, some, plane = _axes(ax), _some(len(values)), values[:, list(columns)].astype(float)
+    y, margin = data.labels("y", y, len(values))[some], 0.05 * np.ptp(plane, axis=0) + 1e-12
+    grid = np.meshgrid(*np.linspace(plane.min(0) - margin, plane.max(0) + margin, 200).T)
+    points = np.tile(values.mean(0, dtype=float), (grid[0].size, 1))
+    points[:, list(columns)] = np.column_stack([axis.ravel() for axis in grid])
+    z = model.z(points).reshape(grid[0].shape)
+    ax.contourf(*grid, np.tanh(z), [-2, 0, 2], colors=[BLUE, ORANGE], alpha=0.12)
+    ax.contour(*grid, z, [0], colors="black", linewidths=1.8)
+    for c, (label, colour) in enumerate(zip(model.classes, (BLUE, ORANGE), strict=True)):
+        name = f"class {c}" + f": {label}" * (label != c)
+        ax.scatter(*plane[some][y == label].T, s=16, color=colour, marker=MARKERS[c], label=name)
+    ax.add_line(Line2D([], [], color="black", label="h = 0.5"))
+    others = ", other columns at their means" * (len(names) > 2)
+    _label(ax, names[columns[0]], names[columns[1]], f"Decision boundary{others}")
+    return _legend(ax)
+
+
+def validation(result: Validation, *, ax: Any = None) -> Axes:
+    """Training and held-out loss against λ."""
+    ax = _losses(_axes(ax), result.lams, result)
+    ax.axvline(result.best_lam, color="black", ls=":", label=f"best λ = {result.best_lam:.3g}")
+    if result.lams.all():
+        ax.set_xscale("log")
+    elif result.lams.any():
+        ax.set_xscale("symlog", linthresh=result.lams[result.lams > 0].min())
+    _label(ax, "penalty λ", "mean loss", "Cross-validation")
+    return _legend(ax)
+
+
+def learning_curve(result: LearningCurve, *, ax: Any = None) -> Axes:
+    """Training and held-out loss against the number of training rows."""
+    ax = _losses(_axes(ax), result.sizes, result)
+    _label(ax, "training rows", "mean loss", "Learning curve")
+    return _legend(ax)
+
+
+def clusters(result: Clustering, X: Any, *, ax: Any = None) -> Axes:
+    """Rows by cluster, with numbered centroids. More than two columns become two principal axes."""
+    model, ax = result.model, _axes(ax)
+    values = data.finite("X", model.columns.encode(X), model.names)
+    values, centroids, names = values[_some(len(values))], model.centroids, model.names
+    labels = model.label(values)
+    if len(names) == 1:
+        values, centroids = np.c_[values, labels], np.c_[centroids, range(len(centroids))]
+        names = (*names, "cluster")
+    elif len(names) > 2:  # in the scaled units, which are those that k-means saw
+        scaled = (values - model.centre) / model.spread
+        _, sizes, turn = np.linalg.svd(scaled - scaled.mean(0), full_matrices=False)
+        values, centroids = ((a - scaled.mean(0)) @ turn[:2].T for a in (scaled, model.points))
+        shares = sizes**2 / (np.sum(sizes**2) or 1)
+        names = [f"principal axis {i + 1} ({shares[i]:.0%} of the variance)" for i in range(2)]
+    for k, centroid in enumerate(centroids):
+        colour, marker = COLOURS[k % 6], MARKERS[k % 7]
+        label = f"cluster {k}" * (len(centroids) <= MOST_CURVES)
+        ax.scatter(*values[labels == k].T, s=14, color=colour, marker=marker, label=label)
+        ring = {"boxstyle": "circle", "facecolor": "white", "pad": 0.2}
+        ax.text(*centroid, str(k), ha="center", va="center", weight="bold", bbox=ring)
+    _label(ax, names[0], names[1], f"k-means with k = {len(centroids)}; circles are centroids")
+    return _legend(ax)
+
+
+def elbow(ks: Sequence[int], costs: Sequence[float], chosen: int, *, ax: Any = None) -> Axes:
+    """The k-means cost against k."""
+    ax = _axes(ax)
+    ax.plot(ks, costs, "o-", color=BLUE, label="lowest cost found")
+    ax.axvline(chosen, color="black", linestyle=":", label=f"chosen k = {chosen}")
+    ax.set_yscale("log" if min(costs) > 0 else "linear")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    _label(ax, "number of clusters k", "cost J(μ)", "Choosing k")
+    return _legend(ax)
+
+
+def _axes(ax: Any, projection: str | None = None) -> Any:
+    if ax is None:
+        from matplotlib import pyplot  # only here, since it looks for a display
+
+        return pyplot.figure(figsize=(7.5, 4.5), layout="constrained").add_subplot(
+            projection=projection
+        )
+    if projection and ax.name != projection:
+        raise ValueError('a surface needs axes made with projection="3d"')
+    return ax
+
+
+def _encoded(result: Fit | Model, X: Any) -> tuple[Model, np.ndarray, tuple[str, ...]]:
+    model = result.model if isinstance(result, Fit) else result
+    if not isinstance(model, Model):
+        raise ValueError("this picture needs the fit of a linear, logistic or custom cost")
+    columns = model.features.columns
+    return model, data.finite("X", columns.encode(X), columns.encoded), columns.encoded
+
+
+def _some(rows: int) -> np.ndarray:
+    """As many rows as a scatter plot can show."""
+    return np.sort(np.random.default_rng(0).choice(rows, min(rows, MOST_POINTS), replace=False))
+
+
+def _losses(ax: Axes, x: np.ndarray, result: Validation | LearningCurve) -> Axes:
+    order = np.argsort(x)
+    ax.plot(x[order], result.train[order], "o--", color=BLUE, markersize=4, label="training rows")
+    ax.plot(x[order], result.held_out[order], "s-", color=RED, markersize=4, label="held-out rows")
+    held = result.held_out[np.isfinite(result.held_out)]
+    if len(held) and 0 < 20 * held.min() < held.max():
+        ax.set_yscale("log")
+        ax.set_ylim(bottom=max(ax.get_ylim()[0], held.min() / 1e3))
+    return ax
+
+
+def _label(ax: Axes, x: str, y: str, title: str) -> None:
+    # Names come from users' files, where a $ is a dollar and not the start of a formula.
+    for setter, text in (ax.set_xlabel, x), (ax.set_ylabel, y), (ax.set_title, title):
+        setter(text, parse_math=False, usetex=False)
+
+
+def _legend(ax: Axes, **place: Any) -> Axes:
+    if ax.get_legend_handles_labels()[0]:
+        for text in ax.legend(fontsize="small", **place).get_texts():
+            text.set(parse_math=False, usetex=False)
+    return ax
