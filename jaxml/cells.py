@@ -6,24 +6,27 @@ wins; a cell that it cannot read, or a tie between two that disagree, is an erro
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxml import spellings
-from jaxml.frames import Text, mostly_numbers
-from jaxml.sheets import Sheet
+from jaxml.frames import mostly_numbers
+from jaxml.sheets import SUBTOTAL, TOTAL, Sheet
 
 NUMERIC = r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\([0-9,]+\)"
 WAYS = {".": "number", ",": "number", "boolean": "boolean", "clock": "number"}
 WAYS |= dict.fromkeys(spellings.ORDERS, "date")
+GAP = spellings.among("lower(cell)", spellings.MISSING)
 
 
 class Column(NamedTuple):
     kind: str  # "number", "boolean", "date" (microseconds since 1970) or "text"
-    values: np.ndarray  # for text, each row's index in `cells.levels`
+    values: np.ndarray  # for text, each row's index in `levels`
     missing: np.ndarray
-    cells: Text | None = None  # as written, unless the file has types
+    gap: str = ""  # the first missing cell, as written
+    levels: Sequence[str] = ()
 
 
 def read(
@@ -32,7 +35,8 @@ def read(
     """Column j; None if it holds lists or the like. `kind` insists on text or on values."""
     stored = sheet.types[j]
     if kind == "text" or stored in ("VARCHAR", "UUID") or stored.startswith("ENUM"):
-        return _written(sheet, j, kind, decimal, dates)
+        plain = _plain(sheet, j) if kind != "text" else None
+        return plain or _written(sheet, j, kind, decimal, dates)
     if re.fullmatch(NUMERIC, stored) or stored in ("BOOLEAN", '"NULL"'):
         kind, value = "boolean" if stored == "BOOLEAN" else "number", f"c{j}"
     elif re.fullmatch("DATE|TIMESTAMP[A-Z_ ]*", stored):
@@ -43,6 +47,24 @@ def read(
         return None
     (values,) = sheet.fetch(f"SELECT coalesce({value}::DOUBLE, 'nan') FROM cells")
     return Column(kind, values, np.isnan(values))
+
+
+def _plain(sheet: Sheet, j: int) -> Column | None:
+    """The column, if it holds only bare numbers and gaps: far quicker than finding its levels."""
+    if not (mark := sheet.usual_decimal) or not sheet.delimiter:
+        return None
+    for limit in ("LIMIT 20", ""):
+        (values,) = sheet.per_row(
+            f"SELECT CASE WHEN regexp_full_match(cell, '{spellings.plain(mark).pattern}')"
+            f" THEN replace(cell, ',', '.')::DOUBLE WHEN {GAP} THEN 'nan' ELSE 'inf' END"
+            f" FROM (SELECT rowid, trim(coalesce(c{j}, '')) AS cell FROM cells {limit})"
+        )
+        missing = np.isnan(values)
+        if np.isinf(values).any() or missing.all():
+            return None
+        if not limit:
+            query = f"SELECT coalesce(c{j}, '') FROM cells LIMIT 1 OFFSET {missing.argmax()}"
+            return Column("number", values, missing, sheet.fetch(query)[0][0].strip())
 
 
 def _written(
@@ -56,28 +78,38 @@ def _written(
     (codes,) = sheet.fetch(
         f"SELECT levels.rowid FROM cells JOIN levels ON {raw} = raw ORDER BY cells.rowid"
     )
-    levels, blank, absent, unknown = sheet.fetch(
-        f"SELECT cell, cell = '', cell IN {spellings.MISSING_TEXT!r}".replace("\\\\", "\\")
-        + f", {spellings.missing(spellings.MISSING)} FROM levels"
-    )
-    cells, counts = Text(levels.tolist(), codes), np.bincount(codes, minlength=len(levels))
-    text = Column("text", codes, (blank if kind == "text" else absent)[codes], cells)
-    if kind == "text":
-        return text
-    readings = _readings(sheet, counts, decimal, dates)
-    scores = {way: counts[~np.isnan(values)].sum() for way, (values, _) in readings.items()}
-    best = [way for way in readings if scores[way] == max(scores.values())]
-    usual = sheet.decimal or ("." if sheet.delimiter in (",", "") else None)
-    way, *rivals = [usual] if usual in best else best or ["."]
-    values, unit = readings.get(way, (np.full(len(levels), np.nan), ""))
-    valid = ~np.isnan(values)
-    if kind is None and not mostly_numbers(valid[~unknown], counts[~unknown]):
-        return text
+    absent = spellings.among("cell", [""] if kind == "text" else spellings.MISSING_TEXT)
+    levels, absent, unknown = sheet.per_row(f"SELECT cell, {absent}, {GAP} FROM levels")
+    index = dict(zip(levels.tolist(), range(len(levels)), strict=True))  # "a" and "a " are one
+    codes = np.fromiter(map(index.__getitem__, levels.tolist()), np.intp)[codes]
+    counts = np.bincount(codes, minlength=len(levels))
 
     def first(marked: np.ndarray) -> tuple[str, int]:
         row = int(marked[codes].argmax())
         return f"column {name!r} holds {levels[codes[row]]!r} in data row {row + 1}", codes[row]
 
+    text = Column("text", codes, absent[codes], levels[first(absent)[1]], levels.tolist())
+    if kind == "text":
+        return text
+    readings = _readings(sheet, counts, decimal, dates)
+    scores = {way: counts[~np.isnan(values)].sum() for way, (values, _) in readings.items()}
+    best = [way for way in readings if scores[way] == max(scores.values())]
+    way, *rivals = [way for way in best if way == sheet.usual_decimal] or best or ["."]
+    values, unit = readings.get(way, (np.full(len(levels), np.nan), ""))
+    valid = ~np.isnan(values)
+    if kind is None and not mostly_numbers(valid[~unknown], counts[~unknown]):
+        total, subtotal = sheet.per_row(
+            f"SELECT regexp_full_match(cell, '{TOTAL}'), regexp_full_match(cell, '{SUBTOTAL}')"
+            " FROM levels"
+        )
+        if (bad := subtotal | (total & (counts == 1))).any():
+            raise ValueError(
+                f"{first(bad)[0]}; remove totals from among the rows, or name the column in --text"
+                " if this is a category"
+            )
+        if total.any():
+            sheet.notes.append(f"Took a total for a category: {first(total)[0]} and others.")
+        return text
     if (stray := ~valid & ~unknown).any():
         like = f"like {levels[first(valid)[1]]!r}" if valid.any() else "that the model needs"
         fix = "" if kind else ", or name the column in --text if it holds categories"
@@ -88,11 +120,11 @@ def _written(
             raise ValueError(f"{first(differ)[0]}, which is ambiguous: {_choice(way, rival)}")
     # Say how a cell was read where a unit was dropped or a comma had to be interpreted.
     if way in ".," and (unit or sheet.delimiter in (",", "")):
-        (marked,) = sheet.fetch(f"SELECT {bool(unit)} OR contains(cell, ',') FROM levels")
+        (marked,) = sheet.per_row(f"SELECT {bool(unit)} OR contains(cell, ',') FROM levels")
         if (marked & valid).any():
             k = first(marked & valid)[1]
             sheet.notes.append(f"Read {levels[k]!r} in column {name!r} as {values[k]:.15g}.")
-    return Column(WAYS[way], values[codes], unknown[codes], cells)
+    return Column(WAYS[way], values[codes], unknown[codes], levels[first(unknown)[1]])
 
 
 def _readings(
@@ -111,9 +143,9 @@ def _readings(
     readings = {}
     for way, sql in ways.items():
         found = sql if way in ".," else f"{{value: {sql}, unit: ''}}"
-        values, units = sheet.fetch(
-            f"SELECT coalesce(found.value::DOUBLE, 'nan'), found.unit"
-            f" FROM (SELECT {found} AS found FROM levels)"
+        values, units = sheet.per_row(
+            "SELECT coalesce(found.value::DOUBLE, 'nan'), found.unit"
+            f" FROM (SELECT rowid, {found} AS found FROM levels)"
         )
         valid, unit = ~np.isnan(values), ""
         if (units[valid] != "").any():

@@ -198,10 +198,11 @@ def _unique(labels: Iterable[Any]) -> None:
 
 def _all_floats(frame: Any) -> bool:
     """Whether the frame's own to_numpy gives floats, which pandas' nullable types do not."""
-    dtypes = [] if isinstance(frame, Mapping) else getattr(frame.to_native(), "dtypes", [])
-    names = set(map(str, set(dtypes)))
-    pandas = bool(names) and frame.implementation.is_pandas()
-    return bool(names) and names <= ({"float32", "float64"} if pandas else {"Float32", "Float64"})
+    if isinstance(frame, Mapping):
+        return False
+    names = set(map(str, set(getattr(frame.to_native(), "dtypes", [None]))))
+    pandas = frame.implementation.is_pandas()
+    return names <= ({"float32", "float64"} if pandas else {"Float32", "Float64"})
 
 
 def _rows(columns: list[np.ndarray | Text], present: np.ndarray | None) -> int:

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +29,9 @@ NOT_TABLES = {
     b"\x1f\x8b": "compressed; unpack it first",
     b"%PDF": "a PDF document; export the table as CSV",
 }
-TOTAL = r"(?i)\W*((grand |sub-? ?)?totals?|totale|totaal|sum|summe|suma|somme|gesamt|insgesamt)"
-TOTAL += r"(\W.*)?|\W*(all|overall|average|avg|mean|median|count|min|max)\W*"
+TOTAL = r"(?i)[-*= ]*(grand )?(total|totals|totale|totaal|sum|summe|somme|gesamt|insgesamt)[:*= ]*"
+SUBTOTAL = r"(?i)sub-? ?total.*|.+ total:?"
+SUMMARY = r"(?i)(total|sum|summe)\W.*|(all|overall|average|avg|mean|median|count|min|max)\W*"
 FOOTNOTE = r"(?i)(sources?|notes?)\b.*:|[*#©†`]"
 END = "\x02end"  # a last line of our own: after an unclosed quote DuckDB stops without a word
 
@@ -45,10 +46,20 @@ class Sheet:
     delimiter: str = ""
     decimal: str | None = None  # the mark, where the file's first rows prove it
     short: np.ndarray | None = None  # marks rows that end before the header does
+    empty: int = 0  # rows of bare delimiters, which are skipped
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def usual_decimal(self) -> str | None:
+        """The mark to assume: a file that spends commas on its columns has decimal points."""
+        return self.decimal or ("." if self.delimiter in (",", "") else None)
 
     def fetch(self, query: str) -> list[np.ndarray]:
         return list(self.db.execute(query).fetchnumpy().values())
+
+    def per_row(self, query: str) -> list[np.ndarray]:
+        """Results in the table's order, which is lost when DuckDB turns an IN into a join."""
+        return self.fetch(f"{query} ORDER BY rowid")
 
 
 def tidy(name: str) -> str:
@@ -103,6 +114,8 @@ def opened(
         except duckdb.Error as error:
             lines = re.split(r"Possible (?:fix|Solution)|\n\n|LINE 1", str(error))[0].splitlines()
             told = [line[:200] for line in lines if "CSV Error on Line" not in line][:3]
+            if "Expected Number of Columns" in str(error):  # its count includes our spare ones
+                told[1:] = ["That row has more cells than the header."]
             raise ValueError(f"it cannot be read as a table. {'. '.join(told)}") from None
 
 
@@ -146,7 +159,7 @@ class _TextReader:
         delimiter, escape = self._dialect(lines)
         rows = _split(lines, delimiter, escape)
         ends, top = list(rows), list(rows.values())
-        at = _header(top, self.expected)
+        at = _header(top, self.expected, [end + 1 not in rows for end in ends])
         names, body = list(map(tidy, top[at])), top[at + 1 :]
         sheet = Sheet(self.db, names, ["VARCHAR"] * len(names), delimiter)
         samples = [[r[j] for r in body if j < len(r) and r[j]] for j in range(len(names))]
@@ -155,13 +168,17 @@ class _TextReader:
         if regular:
             if at or ends[0] > 1 or len(names) == 1:
                 raise ValueError("only a header of several names on the first line is regular")
-            if mark := sheet.decimal or ("." if delimiter == "," else None):
+            options["nullstr"] = gaps = [""] if self.text else ["", "NA"]  # as R writes them
+            if mark := sheet.usual_decimal:
                 options["decimal_separator"], plain = mark, spellings.plain(mark).fullmatch
                 for j, cells in enumerate(samples):
-                    if cells and key(names[j]) not in self.text and all(map(plain, cells)):
+                    given = [cell for cell in cells if cell not in gaps]
+                    if given and key(names[j]) not in self.text and all(map(plain, given)):
                         sheet.types[j] = "DOUBLE"
             self._create(regular, sheet.types, options)
         else:
+            if sum(all(map(spellings.is_value, filter(None, row))) for row in top[:at]) > 1:
+                raise ValueError(f"it has a second table, headed {show(top[at])}; keep only one")
             if at:
                 sheet.notes.append(f"Skipped {count(at, 'row')} above the header: {show(top[0])}.")
             start = sum(map(len, lines[: ends[at]]))
@@ -175,6 +192,8 @@ class _TextReader:
                 raise ValueError('a cell opens a quote (") that is never closed')
             sheet.types = ["VARCHAR"] * width
         _drop_gaps(sheet, top[at])
+        if regular and sheet.empty:
+            raise ValueError("a row of NA is not an empty one, and only its text tells which it is")
         _drop_footer(sheet, numeric_first=spellings.mostly_values(samples[0]))
         if not regular:
             _check_widths(sheet)
@@ -199,7 +218,7 @@ class _TextReader:
             draft.write_text(version, encoding="utf-8", newline="")
             with suppress(duckdb.Error):
                 delimiter, escape = self.db.execute(
-                    "SELECT Delimiter, Escape FROM sniff_csv(?, quote = '\"', comment = '',"
+                    "SELECT Delimiter, Escape FROM sniff_csv(?, comment = '',"
                     " all_varchar = true, null_padding = true, ignore_errors = true)",
                     [str(draft)],
                 ).fetchone()
@@ -210,15 +229,17 @@ class _TextReader:
             return max(widths.values(), default=0)
 
         # Commas come last, so that they lose a tie: they turn up in numbers and names too.
-        return max([*(d for d in found if d[0] != ","), *found, (",", '"')], key=even_rows)
+        return max([*(d for d in found if d[0] != ","), *found[::-1], (",", '"')], key=even_rows)
 
 
 def _decode(raw: bytes, encoding: str | None) -> tuple[str, list[str]]:
     from charset_normalizer import from_bytes
 
-    # Left to choose among all code pages, it reads a short UTF-8 table as Japanese. The
-    # threshold is lifted because a table of symbols and digits looks like noise to it.
-    best = from_bytes(raw, cp_isolation=[encoding] if encoding else ENCODINGS, threshold=1e9).best()
+    # Left to choose among all code pages by how the text looks, it reads a short UTF-8 table as
+    # Japanese, and finds a table of symbols too noisy. So it is asked only which ones decode.
+    allowed = [encoding] if encoding else ENCODINGS
+    matches = from_bytes(raw, cp_isolation=allowed, threshold=1e9, preemptive_behaviour=False)
+    best = min(matches, key=lambda match: match.could_be_from_charset == ["cp1252"], default=None)
     if best is None:
         tried = encoding or "UTF-8, UTF-16 or Windows-1252"
         raise ValueError(f"it is not text in {tried}; name its encoding with --encoding")
@@ -238,7 +259,7 @@ def _split(lines: list[str], delimiter: str, escape: str) -> dict[int, list[str]
     return rows
 
 
-def _header(top: list[list[str]], expected: set[str]) -> int:
+def _header(top: list[list[str]], expected: set[str], spaced: list[bool]) -> int:
     """The first row with an expected name, or else with a cell over each column of data."""
     if not top:
         raise ValueError("it is empty: it has no header and no rows")
@@ -249,9 +270,16 @@ def _header(top: list[list[str]], expected: set[str]) -> int:
     wide = [i for i, row in enumerate(filled) if 2 * len(row) > len(needed) or row >= needed]
     named = [i for i in wide if expected & {key(c) for c in top[i] if not spellings.is_value(c)}]
     full = [i for i in wide if filled[i] >= needed]
+    # A title can hold a comma too, but it is set apart from the names that follow it.
+    wordy = [i for i in full if not any(map(spellings.is_value, top[i]))]
+    if len(wordy) < len(full):
+        titles = takewhile(lambda i: spaced[i] or top[i][0].startswith("#"), wordy[:-1])
+        full = full[len(list(titles)) :]
     at = min(named, key=lambda i: len(filled[i]) < len(needed)) if named else (full or [0])[0]
     values = [cell for cell in top[at] if spellings.is_value(cell)]
-    numbered = values[1:] and values[0] == "0" and values == [*map(str, range(len(values)))]
+    start = int(values[0]) if values[1:] and re.fullmatch(r"0|(19|20)\d\d", values[0]) else None
+    # pandas numbers columns from 0, and people name them after years.
+    numbered = start is not None and values == [str(start + i) for i in range(len(values))]
     if values and not named and not numbered:
         # Rather a first row with gaps, which shows what is wrong, than a row of data.
         if wide and wide[0] < at and not any(map(spellings.is_value, top[wide[0]])):
@@ -268,8 +296,8 @@ def _drop_gaps(sheet: Sheet, header: list[str]) -> None:
     text = [f"c{j}" for j, name in enumerate(sheet.types) if name == "VARCHAR"]
     numbers = [f"c{j}" for j, name in enumerate(sheet.types) if name == "DOUBLE"]
     empty = [f"coalesce({', '.join(numbers)}) IS NULL"] * bool(numbers)
-    empty += [f"{spellings.trimmed(f'concat({chr(44).join(text)})')} = ''"] * bool(text)
-    sheet.db.execute(f"DELETE FROM cells WHERE {' AND '.join(empty)}")
+    empty += [spellings.trimmed(f"concat({', '.join(text)})") + " = ''"] * bool(text)
+    sheet.empty = sheet.db.execute(f"DELETE FROM cells WHERE {' AND '.join(empty)}").fetchone()[0]
     if not numbers and not any(map(spellings.is_value, header)):
         same = (f"{spellings.trimmed(f'c{j}')} = ?" for j in range(len(header[:5])))
         query = f"DELETE FROM cells WHERE {' AND '.join(same)}"
@@ -279,51 +307,47 @@ def _drop_gaps(sheet: Sheet, header: list[str]) -> None:
 
 def _drop_footer(sheet: Sheet, numeric_first: bool = False) -> None:
     """Delete footnotes and labelled totals from the bottom."""
-    db, width, totals = sheet.db, len(sheet.names), False
-    last = db.execute(
-        "SELECT rowid, COLUMNS(*)::VARCHAR FROM cells WHERE rowid IN"
-        " (SELECT rowid FROM cells ORDER BY rowid DESC LIMIT 20) ORDER BY rowid DESC"
+    width = len(sheet.names)
+    last = sheet.db.execute(
+        "SELECT rowid, COLUMNS(*)::VARCHAR FROM cells WHERE rowid > (SELECT min(rowid) FROM cells)"
+        " AND rowid IN (SELECT rowid FROM cells ORDER BY rowid DESC LIMIT 20) ORDER BY rowid DESC"
     ).fetchall()
-    for rowid, *raw in last:
-        row = [(cell or "").strip() for cell in raw]
-        words = [j for j, cell in enumerate(row) if cell and not spellings.is_value(cell)]
-        only_words = bool(sheet.delimiter) and len(words) == sum(map(bool, row))
-        alone = width > 1 and words == [0] and (numeric_first or re.match(FOOTNOTE, row[0]))
-        cut = width > 1 and not any(cell is not None for cell in raw[width - 1 : width])
-        if only_words and (alone or (cut and len(raw) > width)):
+    rows = [[(cell or "").strip() for cell in raw[1:]] for raw in last]
+    for i, ((rowid, *raw), row) in enumerate(zip(last, rows, strict=True)):
+        filled = [j for j, cell in enumerate(row) if cell.lower() not in spellings.MISSING]
+        words = [j for j in filled if not spellings.is_value(row[j])]
+        cut = len(raw) > width and raw[width - 1] is None
+        marked = re.match(FOOTNOTE, row[0]) and (cut or filled == [0])
+        prose = words and words == filled and (cut or (filled == [0] and numeric_first))
+        if sheet.delimiter and width > 1 and (marked or prose):
             sheet.notes.append(f"Left out a footnote: {show(row)}.")
-        elif words and _is_total(sheet, rowid, words[0], row):
+        elif words and _is_total(sheet, rowid, words[0], rows[i : i + 6]):
             sheet.notes.append(f"Left out the totals row: {show(row)}.")
-            totals = True
         else:
             break
-        db.execute("DELETE FROM cells WHERE rowid = ?", [rowid])
-    for j in range(width * totals):
-        query = f"SELECT c{j} FROM cells WHERE regexp_matches(c{j}, '(?i)sub-? ?total| total$')"
-        if sheet.types[j] == "VARCHAR" and (found := db.execute(query).fetchone()):
-            raise ValueError(f"it has subtotals among its rows, such as {found[0]!r}; remove them")
+        sheet.db.execute("DELETE FROM cells WHERE rowid = ?", [rowid])
 
 
-def _is_total(sheet: Sheet, rowid: int, j: int, row: list[str]) -> bool:
-    """Whether the row's first word labels it so, and is not just a level such as "average"."""
-    if not re.fullmatch(TOTAL, row[j]):
+def _is_total(sheet: Sheet, rowid: int, j: int, rows: list[list[str]]) -> bool:
+    """Whether cell j labels the first of `rows`, which run upwards, as a summary of the others."""
+    label = rows[0][j]
+    if not any(re.fullmatch(pattern, label) for pattern in (TOTAL, SUBTOTAL, SUMMARY)):
         return False
     query = f"SELECT count(*) FROM cells WHERE rowid < ? AND trim(c{j}::VARCHAR) = ?"
-    (rowids, *_), others = sheet.fetch("SELECT min(rowid) FROM cells"), row[:j] + row[j + 1 :]
-    if rowid == rowids[0] or sheet.db.execute(query, [rowid, row[j]]).fetchone()[0]:
-        return False
+    if sheet.db.execute(query, [rowid, label]).fetchone()[0]:
+        return False  # a level, such as "average"
     # "Total Recall" and "Max" are names, unless the row has gaps or the column holds no names.
-    plain = re.fullmatch(r"(?i)\W*(grand |sub-? ?)?(total\w?|totaal|sum|summe|gesamt)\W*", row[j])
-    above = sheet.fetch(f"SELECT c{j}::VARCHAR FROM cells WHERE c{j} IS NOT NULL LIMIT 50")[0]
-    gaps = not all(others[: len(sheet.names) - 1])
-    return bool(plain or gaps or spellings.mostly_values(above.tolist()))
+    above = [row[j] for row in rows[1:] if row[j] and not re.fullmatch(SUMMARY, row[j])]
+    gaps = any(name and not cell for name, cell in zip(sheet.names, rows[0], strict=False))
+    totalled = any(re.fullmatch(TOTAL, row[j]) for row in rows)
+    return totalled or gaps or spellings.mostly_values(above)
 
 
 def _check_widths(sheet: Sheet) -> None:
     width = len(sheet.names)
     extra = ", ".join(f"c{j}" for j in range(width, len(sheet.types)))
     needed = max(j for j, name in enumerate(sheet.names) if name)
-    long, sheet.short = sheet.fetch(
+    long, sheet.short = sheet.per_row(
         f"SELECT trim(concat({extra})) <> '' AS long, c{needed} IS NULL AS short FROM cells"
     )
     if long.any():

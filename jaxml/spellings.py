@@ -8,12 +8,12 @@ import re
 from collections.abc import Iterable, Sequence
 
 MISSING_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
-# Among numbers these mean nothing else, in any letter case; among words they may be levels.
-MISSING = (*MISSING_TEXT, "n.a.", "none", "nat", "missing", "-", "--", "–", "—", "?", ".", "..")
-MISSING += ("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
+# Among numbers these too, in any letter case; among words they may be levels.
+MISSING = {*map(str.lower, MISSING_TEXT), "n.a.", "none", "nat", "missing", "?", ".", ".."}
+MISSING |= {"-", "--", "–", "—", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 CURRENCY = "[A-Z]{0,2}[$€£¥₹₩₽]|USD|EUR|GBP|CHF"
 # "52kg" and "52 W" have a unit; "4WD" and "3B" are names.
-UNIT = rf" ?(?:%|{CURRENCY}|[a-z°µ][A-Za-z/²³]{{0,7}}[23]?)| [A-Z][A-Za-z/]{{0,7}}"
+UNIT = rf" ?(?:%|{CURRENCY}|[KM]|[a-z°µ][A-Za-z/²³]{{0,7}}[23]?)| [A-Z][A-Za-z/]{{0,7}}"
 EXPONENT = "(?:[eE][+-]?[0-9]+)?"
 TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 ORDERS = {
@@ -70,8 +70,8 @@ def trimmed(column: str) -> str:
     return f"trim(coalesce({column}, ''), ' \t\r\n\u00a0\u202f\ufeff' || chr(0))"
 
 
-def missing(spellings: Iterable[str]) -> str:
-    return "lower(cell) IN ({})".format(", ".join(f"'{s.lower()}'" for s in spellings))
+def among(cell: str, words: Iterable[str]) -> str:
+    return "{} IN ({})".format(cell, ", ".join(f"'{word}'" for word in words))
 
 
 def _parts(mark: str) -> str:

@@ -58,6 +58,8 @@ def read(
         with sheets.opened(Path(path), expected, text, decimal, encoding) as sheet:
             if not sheet.fetch("SELECT count(*) FROM cells")[0][0]:
                 raise ValueError("it has a header but no rows")
+            if columns and sheet.empty:
+                sheet.notes.append(f"No predictions for {count(sheet.empty, 'empty row')}.")
             found = _find(sheet, target) if target is not None else None
             chosen = _for_model(sheet, columns) if columns else _choose(sheet, features, found)
             optional = set() if columns or features is not None else set(chosen)
@@ -165,19 +167,18 @@ def _table(
     gaps = {f"column {name!r} has no value in": column for name, column in used.items()}
     if sheet.short is not None:
         gaps = {"the header has more cells than": Column("", kept, sheet.short)} | gaps
-    rows = kept.sum()
+    rows = int(kept.sum())
     for fault, column in gaps.items():
         if (bad := column.missing & kept).any() and not drop_missing:
-            row, written = int(bad.argmax()), column.cells
-            cell = written.levels[written.codes[row]] if written else ""
+            row, cell = int(bad.argmax()), column.gap
             raise ValueError(
                 f"{fault} data row {row + 1}{f' (it holds {cell!r})' * bool(cell)}; fill in what"
-                f" is missing, or leave out incomplete rows with --drop-missing"
+                " is missing, or leave out incomplete rows with --drop-missing"
             )
         kept = kept & ~bad
     if not kept.any():
         raise ValueError("every row has a missing value; leave out the emptiest columns")
-    if dropped := rows - kept.sum():
+    if dropped := rows - int(kept.sum()):
         sheet.notes.append(f"Dropped {count(dropped, 'incomplete row')} of {rows:,}.")
     X = {name: _values(name, column, kept, columns) for name, column in used.items()}
     y = None if target is None else _labels(X.pop(target))
@@ -212,13 +213,13 @@ def _values(
     def place(bad: np.ndarray) -> str:
         return f"in data row {np.flatnonzero(kept)[bad.argmax()] + 1}"
 
-    if column.cells is None or column.kind != "text":
+    if column.kind != "text":
         if (bad := np.isinf(values)).any():
             raise ValueError(f"column {name!r} holds infinity {place(bad)}")
         if column.kind == "date":
             return values.astype(np.int64).view("M8[us]")
         return values.astype(bool) if column.kind == "boolean" else values
-    levels = column.cells.levels
+    levels = column.levels
     if columns is None:
         if np.count_nonzero(np.bincount(values)) > MAX_LEVELS:
             raise ValueError(
@@ -231,7 +232,7 @@ def _values(
     levels = [spelt.get(level, spelt.get(sheets.tidy(level))) for level in levels]
     if (bad := np.array([level is None for level in levels])[values]).any():
         raise ValueError(
-            f"column {name!r} holds {column.cells.levels[values[bad.argmax()]]!r} {place(bad)},"
+            f"column {name!r} holds {column.levels[values[bad.argmax()]]!r} {place(bad)},"
             f" a level that the model was not fitted on; it knows {quoted(known)}"
         )
     return Text(levels, values)

@@ -1,0 +1,343 @@
+"""Files as people save them must give the clean file's numbers, or say what is wrong."""
+
+import csv
+import datetime as dt
+import io
+import os
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from jaxml import tables
+from jaxml.frames import Text, describe
+
+CLEAN = """area,rooms,town,price
+52.5,2,Zürich,1210.5
+80.25,3,Genève,305
+61,-2,Bern,251.75
+120.5,5,Zürich,480
+"""
+X = {
+    "area": [52.5, 80.25, 61, 120.5],
+    "rooms": [2, 3, -2, 5],
+    "town": ["Zürich", "Genève", "Bern", "Zürich"],
+}
+Y = [1210.5, 305, 251.75, 480]
+HEADER, *ROWS = CLEAN.splitlines()
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tables") / "table.csv"
+
+    def read(content, **options):
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tables.read(path, **options)
+
+    return read
+
+
+def plain(table):
+    return {
+        name.lower(): [c.levels[k] for k in c.codes] if isinstance(c, Text) else c.tolist()
+        for name, c in table.X.items()
+    }
+
+
+def with_column(name, cells):
+    lines = zip([name, *cells], [HEADER, *ROWS], strict=True)
+    return "".join(f"{cell},{line}\n" for cell, line in lines)
+
+
+def column(read, cells, **options):
+    """Cells in a file whose other column says nothing about its decimal mark."""
+    return plain(read("v;n\n" + "".join(f"{cell};1\n" for cell in cells), **options))["v"]
+
+
+SAME = {
+    "clean": (CLEAN, ""),
+    "pipes": (CLEAN.replace(",", "|"), ""),
+    "decimal commas": (GERMAN, ""),
+    "thousands points": (GERMAN.replace("1210", "1.210"), ""),
+    "thousands spaces": (GERMAN.replace("1210", "1\u202f210"), ""),
+    "thousands commas": (CLEAN.replace("1210.5", '"1,210.5"'), "as 1210.5"),
+    "UTF-16 with tabs": (CLEAN.replace(",", "\t").encode("utf-16"), ""),
+    "Windows-1252": (GERMAN.encode("cp1252"), "Windows-1252"),
+    "byte-order mark": (CLEAN.replace("\n", "\r\n").encode("utf-8-sig"), ""),
+    "old Mac line ends": (CLEAN.replace("\n", "\r"), ""),
+    "mixed line ends": (CLEAN.replace("\n", "\r\n", 2).rstrip(), ""),
+    "split accents": (CLEAN.replace("ü", "u\u0308", 1), ""),
+    "empty rows": ("\n" + CLEAN.replace("305\n", "305\n\n  \n,,,\n") + ",,,\n", ""),
+    "spaces and capitals": (CLEAN.replace(",", " , ").replace("price", "PRICE "), ""),
+    "all quoted": ('"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1], ""),
+    "trailing separators": (CLEAN.replace("\n", ",\n"), ""),
+    "title": ("Flats, sold, spring\n\n" + GERMAN, "1 row above"),
+    "padded title": ("price,,,\nExported,2024-01-05,,\n,,,\n" + CLEAN, "2 rows above"),
+    "Excel's hint": ("sep=;\n" + GERMAN, "sep="),
+    "repeated header": (CLEAN.replace("305\n", f"305\n{HEADER}\n"), "repeat"),
+    "footnotes": (CLEAN + "\nSource: land registry, 2024\nProvisional,,,\n", "Source"),
+    "totals": (CLEAN + "Total,8,,2247.25\n", "totals"),
+    "totals and means": (CLEAN + "1,8,TOTAL,2\n1,2,Average,2\n", "Average"),
+    "unlabelled totals": (CLEAN + "314.25,8,,2247.25\n", "sums"),
+    "rounded totals": (CLEAN + "314.3,8,everywhere,2247\n", "sums"),
+    "row numbers": (with_column("", range(4)), "unnamed"),
+    "pandas' row numbers": (with_column("Unnamed: 0", range(4)), "unnamed"),
+    "names": (with_column("who", ["'t Hart", "Eva'", "Total Recall", "Max"]), "every row"),
+    "empty column": (with_column("remark", [""] * 4), "no values"),
+    "currency": (CLEAN.replace("1210.5", "$1210.5").replace("305", "$ 305"), "'$1210.5'"),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_forms_that_give_the_clean_result(read, form):
+    content, note = SAME[form]
+    table = read(content, target=" Price")
+    assert (plain(table), table.y.tolist(), len(table)) == (X, Y, 4)
+    assert note in " ".join(table.notes) if note else not table.notes
+
+
+REFUSED = {
+    "empty cell": (CLEAN.replace("61,", ","), "'area' has no value in data row 3"),
+    "empty text": (CLEAN.replace("Bern", ""), "'town' has no value in data row 3"),
+    "n/a": (CLEAN.replace("61", "n/a"), "'n/a'.*--drop-missing"),
+    "row of NA": (CLEAN + "NA,NA,NA,NA\n" + ROWS[0], "no value in data row 5"),
+    "spreadsheet error": (CLEAN.replace("61", "#DIV/0!"), "#DIV/0!"),
+    "stray word": (CLEAN.replace("61", "about 61"), "'about 61' in data row 3"),
+    "stray unit": (CLEAN.replace("61", "61k"), "'61k'"),
+    "stray percent": (CLEAN.replace("61", "61%"), "'61%'"),
+    "two currencies": (CLEAN.replace("61", "$61").replace("52.5", "€52.5"), "not a number"),
+    "infinity": (CLEAN.replace("61", "1e999"), "infinity in data row 3"),
+    "row of units": (CLEAN.replace("price\n", "price\nm2,n,,CHF\n"), "'m2' in data row 1"),
+    "long row": (CLEAN.replace("61", "6,1"), "data row 3 has more cells"),
+    "short row": (CLEAN.replace("61,", ""), "data row 3"),
+    "header one short": (with_column("", range(4))[1:], "more cells than the header"),
+    "open quote": (CLEAN.replace("Bern", '"Bern'), "quote"),
+    "subtotal": (CLEAN.replace("305\n", "305\n1,5,Subtotal,9\n"), "'Subtotal' in data row 3"),
+    "two tables": ("a\n1\n2\n\n" + CLEAN, "second table"),
+    "late long row": (CLEAN + "1,2,Bern,3\n" * 300 + "1,2,3,4,5,6,7\n", "(?s:.*)more cells"),
+    "no header": ("\n".join(ROWS), "header"),
+    "no rows": (HEADER, "no rows"),
+    "nothing": ("", "empty"),
+    "no target": (CLEAN.replace("price", "cost"), "no column 'price'.*'town', 'cost'"),
+    "only the target": ("price\n1\n2\n", "no columns"),
+    "one name twice": (CLEAN.replace("rooms", "area"), "2 columns named 'area'"),
+    "workbook": (b"PK\x03\x04\x14\0", "Excel"),
+    "binary": (bytes(range(256)), "not text"),
+    "cut Parquet": (b"PAR1\x15\0\x15", "cannot be read"),
+}
+
+
+@pytest.mark.parametrize("form", REFUSED)
+def test_a_refusal_names_the_cause(read, form):
+    content, cause = REFUSED[form]
+    with pytest.raises(ValueError, match=f"table.csv: .*{cause}"):
+        read(content, target="price")
+
+
+JAN_5, FEB_13 = dt.datetime(2024, 1, 5), dt.datetime(2024, 2, 13)
+
+
+@pytest.mark.parametrize(
+    "cells, values",
+    [
+        (["(2)", "3-", "−4", "+5", "1E3"], [-2, -3, -4, 5, 1000]),
+        (["1'234.5", "12,34,567", ".5"], [1234.5, 1234567, 0.5]),
+        (["1.234", "0.125"], [1.234, 0.125]),
+        (["1.234", "1.234.567"], [1234, 1234567]),
+        (["12,5 %", "50%"], [0.125, 0.5]),
+        (["-$5", "$-6", "($7)"], [-5, -6, -7]),
+        (["36 months", "60 months"], [36, 60]),
+        (["TRUE", "false"], [True, False]),
+        (["1:30", "0:00:05"], [5400, 5]),
+        (["2024-01-05", "2024/2/13"], [JAN_5, FEB_13]),
+        (["2024-01-05T02:00:00+02:00", "2024-02-13T00:00:00Z"], [JAN_5, FEB_13]),
+        (["05/01/2024", "13/02/24"], [JAN_5, FEB_13]),
+        (["1/5/2024 12:00 AM", "2/13/2024 0:00"], [JAN_5, FEB_13]),
+        (["05.01.2024"], [JAN_5]),
+        (["5-Jan-24", "February 13, 2024"], [JAN_5, FEB_13]),
+        (["2024-03", "Mar 2024"], [dt.datetime(2024, 3, 1)] * 2),
+        *[(words * 2,) * 2 for words in (["1st", "2nd"], ["2WD", "4WD"], ["None", "-", "low"])],
+        (["good", "average", "poor", "average"],) * 2,
+    ],
+)
+def test_spellings(read, cells, values):
+    assert column(read, cells) == values
+
+
+@pytest.mark.parametrize(
+    "cell, option, answers",
+    [
+        ("1.234", "decimal", {".": 1.234, ",": 1234}),
+        ("1,234", "decimal", {".": 1234, ",": 1.234}),
+        ("05/01/2024", "dates", {"dmy": JAN_5, "mdy": dt.datetime(2024, 5, 1)}),
+        ("24-02-13", "dates", {"ymd": FEB_13, "dmy": dt.datetime(2013, 2, 24)}),
+    ],
+)
+def test_what_is_ambiguous_needs_an_option(read, cell, option, answers):
+    with pytest.raises(ValueError, match=f"'{cell}' in data row 1.*ambiguous.*--{option}"):
+        column(read, [cell])
+    for choice, value in answers.items():
+        assert column(read, [cell], **{option: choice}) == [value]
+
+
+def test_one_column_settles_the_decimal_mark_for_another(read):
+    assert plain(read("a;b\n1.234;2,5\n"))["a"] == [1234]
+    assert plain(read("a\tb\n1.234\t2.5\n"))["a"] == [1.234]
+    assert plain(read("a, m;b, s\n1,5;2,5\n3,5;4,5\n")) == {"a, m": [1.5, 3.5], "b, s": [2.5, 4.5]}
+
+
+def test_options_for_text_and_encoding(read):
+    assert column(read, ["01", "2", "3+", "NA"], text=["V"]) == ["01", "2", "3+", "NA"]
+    table = read("цена,n\n1,2\n".encode("cp1251"), encoding="cp1251")
+    assert list(table.X) == ["цена", "n"]
+    with pytest.raises(ValueError, match="--encoding"):
+        read(CLEAN, encoding="nonsense")
+
+
+def test_a_title_as_wide_as_the_table(read):
+    for title in ("Flats, spring\n\n", "# by A, B\n# for C, D\n"):
+        assert plain(read(title + "a,b\n1,2\n")) == {"a": [1], "b": [2]}
+
+
+def test_quotes_escaped_with_a_backslash(read):
+    assert plain(read('a,b\n1,"x\\"y"\n2,"x\\"y"\n'))["b"] == ['x"y'] * 2
+
+
+def test_numbered_columns_are_a_header(read):
+    assert plain(read("0,1\n5,6\n")) == {"0": [5], "1": [6]}
+    assert read("n,2019,2020\n4,5,6\n", target="2020").y.tolist() == [6]
+
+
+@pytest.mark.parametrize("series", [[1, 2, 3], [2**k for k in range(15)], [0, 0, 1, 1]])
+def test_data_that_only_resembles_sums_is_kept(read, series):
+    assert len(read("a,b\n" + "".join(f"{v},{v * v}\n" for v in series))) == len(series)
+
+
+def test_only_the_columns_used_can_be_at_fault(read):
+    content = with_column("x,x", ["1,", "oops,", "3,", "4,1.2.3"])
+    assert plain(read(content, target="price", features=["AREA"])) == {"area": X["area"]}
+    with pytest.raises(ValueError, match="is the target"):
+        read(content, target="price", features=["price"])
+
+
+def test_drop_missing_counts_the_rows(read):
+    table = read(
+        CLEAN.replace("305", "NA") + "1,2\n3,4,Bern,5\n", target="price", drop_missing=True
+    )
+    assert table.y.tolist() == [1210.5, 251.75, 480, 5]
+    assert table.kept.tolist() == [True, False, True, True, False, True]
+    assert table.notes == ["Dropped 2 incomplete rows of 6."]
+
+
+@pytest.mark.parametrize("labels", [[0, 1], ["no", "yes"], [False, True], [0.5, 1.0]])
+def test_labels_keep_their_form(read, labels):
+    y = read("x,y\n1,{}\n2,{}\n".format(*labels), target="y").y.tolist()
+    assert list(map(repr, y)) == list(map(repr, labels))
+
+
+def test_a_model_gets_its_own_columns(read):
+    columns = describe({"Zip ": ["01", "02", "NA", "x", "y", "z"], "day": [JAN_5] * 6})
+    table = read("DAY,other,zip\n1970-01-02,,02\n", columns=columns)
+    assert_array_equal(columns.encode(table.X), [[1, 0, 0, 0, 0, 86400]])
+    for content, cause in {
+        "day\n2024-01-01\n": "lacks the model's 'Zip '",
+        "day,zip\n2024-01-01,03\n": "'03' in data row 1",
+        "day,zip\nsoon,NA\n": "'soon' in data row 1, which is not a date",
+        "day,zip\n45296,NA\n": "'day' holds numbers.*dates",
+    }.items():
+        with pytest.raises(ValueError, match=cause):
+            columns.encode(read(content, columns=columns).X)
+
+
+def test_a_model_of_an_array_goes_by_position(read):
+    columns = describe(np.ones((1, 2)))
+    assert plain(read("b,a\n1,2\n1,2\n2,4\n", columns=columns))["x2"] == [2, 2, 4]
+    with pytest.raises(ValueError, match="2 columns without names"):
+        read("a\n1\n", columns=columns)
+
+
+def test_parquet_keeps_its_types(read):
+    moments = pd.to_datetime([JAN_5, FEB_13, JAN_5], utc=True).tz_convert("Asia/Tokyo")
+    columns = {"n": [1, 2, 4], "t": pd.Categorical(list("aba")), "b": [True, False, True]}
+    frame = pd.DataFrame(columns | {"d": moments, "l": [[1]] * 3}, index=[7, 3, 5])
+    table = read(frame.to_parquet())
+    assert plain(table) == columns | {"t": list("aba"), "d": [JAN_5, FEB_13, JAN_5]}
+    assert len(table.notes) == 2
+    with pytest.raises(ValueError, match="'n' has no value in data row 2"):
+        read(frame.assign(n=[1, None, 2]).to_parquet())
+
+
+@pytest.mark.parametrize("name", ["a*.csv", "a[b].csv", "it's.csv.gz", "area=9/a.csv", "é.parquet"])
+def test_a_file_name_is_only_a_name(tmp_path, name):
+    (tmp_path / "ab.csv").write_text("other\n1\n")
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_bytes(CLEAN.encode())
+    assert plain(tables.read(tmp_path / name, target="price")) == X
+
+
+def test_a_column_name_is_only_a_name(read):
+    name = "a'); DROP TABLE cells; --\""
+    content = pd.DataFrame({name: [1, 2], "rowid": [3, 4]}).to_csv(index=False)
+    assert read(content, target=name).y.tolist() == [1, 2]
+
+
+def test_paths_that_are_not_files(tmp_path):
+    for path in (tmp_path, tmp_path / "absent.csv", tmp_path / "*.csv"):
+        with pytest.raises(ValueError, match="No such file|directory|denied"):
+            tables.read(path)
+    if hasattr(os, "mkfifo"):
+        os.mkfifo(pipe := tmp_path / "pipe")
+        threading.Thread(target=pipe.write_bytes, args=[CLEAN.encode()], daemon=True).start()
+        assert plain(tables.read(pipe, target="price")) == X
+
+
+def test_a_long_file_keeps_its_order_and_is_checked_to_the_end(read):
+    n = np.arange(130_000)  # more than one of DuckDB's row groups
+    body = "a,t,y\n" + "".join(f"${i}.5,t{i % 7},{i}\n" for i in n)
+    table = read(body + "NA,é,1\n", target="y", drop_missing=True)
+    assert_array_equal(table.y, n)
+    assert plain(table) == {"a": (n + 0.5).tolist(), "t": [f"t{i % 7}" for i in n]}
+    with pytest.raises(ValueError, match="'é' in data row 130001"):
+        read((body + "1,t0,é\n").encode("cp1252"), target="y", features=["t"])
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(
+    numbers=st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=5),
+    word=st.text("aéßЖ東€,;|\t\n\"' ", max_size=6).map(lambda s: f"x{s}x"),
+    marks=st.sampled_from([",.", ";.", ";,", "\t.", "\t,", "|.", ",,"]),
+    end=st.sampled_from(["\n", "\r\n"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    title=st.sampled_from(["", "A title\n"]),
+)
+def test_what_pandas_writes_is_read_back(read, numbers, word, marks, end, encoding, title):
+    columns = {"a": [0.5, *numbers], "t": [word] * (len(numbers) + 1)}
+    content = pd.DataFrame(columns).to_csv(
+        index=False, sep=marks[0], decimal=marks[1], lineterminator=end
+    )
+    assert plain(read((title + content).encode(encoding), columns=describe(columns))) == columns
+
+
+def written(columns):
+    tables.write_csv(columns, stream := io.StringIO())
+    return list(csv.reader(io.StringIO(stream.getvalue(), newline="")))
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.lists(st.floats(allow_nan=False), min_size=1))
+def test_written_floats_read_back_exactly(values):
+    assert [float(cell) for (cell,) in written({"p": values})[1:]] == values
+
+
+def test_written_text_cannot_run_as_a_formula():
+    risky = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1"]
+    safe = ["-1", "-2.5e-3", 'a,"b"\n', "", "a=b"]
+    rows = written({"=x": risky + safe, "n": np.arange(-11, 0)})
+    assert [row[0] for row in rows] == ["'=x", *("'" + text for text in risky), *safe]
+    assert rows[1][1] == "-11"
