@@ -71,6 +71,7 @@ class Runs(NamedTuple):
     costs: np.ndarray  # rates × (steps + 1)
     ends: np.ndarray  # each run's last θ, flat
     gradients: np.ndarray  # jax.grad there
+    promises: np.ndarray  # how far J would fall in one more step, if it were a plane
     path: np.ndarray  # (steps + 1) × rates × θ, if kept
 
 
@@ -108,7 +109,11 @@ class Descent:
                 for whole, part in zip((costs, path), records, strict=True):
                     whole[done : done + count] = np.asarray(part)[:count]
                 bar.update(count)
-        return Runs(costs.T, np.array(ends), np.array(gradients), path)
+        ends, gradients = np.array(ends), np.array(gradients)
+        with np.errstate(all="ignore"):
+            return Runs(
+                costs.T, ends, gradients, np.sum(gradients * (ends - np.asarray(x)), 1), path
+            )
 
     def good_rate(self) -> float:
         """A rate of about the right size: 1/L where L is known, else the best in a short trial."""
@@ -123,7 +128,7 @@ class Descent:
         lowest = outcomes.lowest(self.J, self.target, self.shape, runs.costs, runs.ends)
         # Past 2/L a quadratic is sure to blow up, and a loss of bounded slope only by its penalty.
         limit = self.shape.limit if self.shape and self.stable_rate and not noisy else None
-        return outcomes.judge(rates, runs.costs, *lowest, limit, noisy)
+        return outcomes.judge(rates, runs.costs, runs.promises, *lowest, limit, noisy)
 
     def check(self, theta: np.ndarray, gradient: np.ndarray | None) -> GradientCheck | None:
         return self.J and cross_check(self.J, self.J.to_basis(theta), theta, gradient)

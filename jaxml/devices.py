@@ -34,9 +34,8 @@ def row_mesh(mesh: Mesh | None) -> Mesh | None:
 
 def home(X: Any, mesh: Mesh | None) -> Any:
     """Where work on X goes: the mesh, else the device X was put on, else None (the default)."""
-    if mesh is None and isinstance(X, jax.Array) and X.committed and len(X.devices()) == 1:
-        return next(iter(X.devices()))
-    return mesh
+    placed = isinstance(X, jax.Array) and not isinstance(X, jax.core.Tracer) and X.committed
+    return _devices(X)[0] if mesh is None and placed and len(X.devices()) == 1 else mesh
 
 
 def padded_count(rows: int, mesh: Mesh | None = None) -> int:

@@ -88,7 +88,10 @@ def local_minimum(target: Plain, x: np.ndarray) -> tuple[np.ndarray, float, str,
         if rises.min() >= -blur:
             ahead = values(target, x + 1e3 * state.step[None])[0] - state.cost
             drifts = abs(state.step).max() > 1e-3 * max(reach, abs(x).max()) and ahead <= blur
-            status = SLOW if drifts else status
+            # On a plateau nothing is known, unless J has just come down to exactly zero.
+            level = rises.min() <= 0 and not state.hessian.any()
+            landed = state.cost == 0 and 1 < state.taken < ROOM
+            status = SLOW if drifts or (level and not landed) else status
             break
         x, status = points[rises.argmin()], SLOW
     trail = np.concatenate(trails)

@@ -138,8 +138,9 @@ def check_gradient(
         target, names, powers = plain(J, x, layout), layout.names, np.arange(-24, 18)
         unit = np.where(x != 0, abs(x), 1)
     value, autodiff = map(np.asarray, jax.jit(type(target).slope)(target, x))
+    autodiff = np.where(np.isfinite(value), autodiff, np.nan)  # no slope is right where J is NaN
     with np.errstate(all="ignore"):
-        numeric, doubt, kink = _differences(target, x, value, unit[:, None] * RATIO**powers)
+        numeric, doubt, kink = _differences(target, x, value, unit, powers)
         by_hand = None if formula is None else _flat_formula(formula(layout.tree(x.copy())), layout)
         rounding = np.where(kink, 0, doubt)
         if bound and J.loss.derivative:
@@ -159,10 +160,11 @@ def _flat_formula(gradient: Any, layout: Any) -> np.ndarray:
 
 
 def _differences(
-    target: Problem | Plain, x: np.ndarray, value: np.ndarray, steps: np.ndarray
+    target: Problem | Plain, x: np.ndarray, value: Any, unit: np.ndarray, powers: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each entry's central difference at its best step, its doubt, and whether it has a kink."""
-    steps, sides = (x[:, None] + steps) - x[:, None], []  # steps that x + step holds exactly
+    steps, sides = x[:, None] + np.outer(unit, RATIO**powers), []
+    steps -= x[:, None]  # steps that x + step holds exactly
     with progress.bar(len(x), "finite differences") as bar:
         for j, step in enumerate(steps):
             points = np.tile(x, (2 * len(step), 1))
@@ -181,14 +183,11 @@ def _differences(
     # The shortest step that is good enough, since a long one may see another part of J.
     best = np.argmax(relative <= np.maximum(relative.min(1, keepdims=True), 1e-7), 1)
     found = relative[entries, best] <= 1e-2
-    best = np.where(found, best, np.argmin(doubts, 1))
-    sharp = (kinks[:, :-1] > 100 * rounding[:, :-2]) & (change[:, :-1] > change[:, 1:] / 2)
-    sharp &= kinks[:, :-1] > abs(bends[:, :-2]) / 2
+    best = np.where(found, best, np.argmin(doubts[:, powers[:-2] <= 0], 1))
+    # A kink shows as a bend that stays the same over several steps in a row.
+    sharp = (kinks > 100 * rounding[:, :-1]) & (kinks > abs(bends[:, :-1]) / 2)
     kink = (sharp[:, :-2] & sharp[:, 1:-1] & sharp[:, 2:]).any(1) & ~found
-    unused = (up == value).all(1) & (down == value).all(1)
-    doubt = np.where(found | (slopes[entries, best] != 0), doubts[entries, best], np.inf)
-    doubt = np.where(np.isinf(doubt) & (slopes == 0).all(1), doubts.min(1), doubt)
-    return np.where(unused, 0, slopes[entries, best]), np.where(found | unused, 1, 1) * doubt, kink
+    return slopes[entries, best], doubts[entries, best], kink
 
 
 def _verdict(
@@ -201,7 +200,7 @@ def _verdict(
     names: Sequence[str],
 ) -> GradientCheck:
     size, gap = abs(autodiff), abs(autodiff - numeric)
-    measured = (doubt <= 1e-4 * np.maximum(abs(numeric), size)) & ~kink
+    measured = (doubt < 1e-4 * abs(numeric)) & ~kink
     wrong = ~np.isfinite(autodiff) | (measured & (gap > 1e-4 * size + 3 * doubt))
     confirmed = measured
     if formula is not None:

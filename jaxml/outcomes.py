@@ -114,6 +114,7 @@ class Verdict(NamedTuple):
 def judge(
     rates: np.ndarray,
     costs: np.ndarray,
+    promises: np.ndarray,
     minima: np.ndarray,
     solved: np.ndarray,
     limit: float | None,
@@ -126,6 +127,9 @@ def judge(
     near = (costs - minima[:, None] <= blur[:, None]) & (solved == CONVERGED)[:, None]
     tail, head = costs[:, -quarter - 1 :], costs[:, : max(costs.shape[1] // 2, 1)]
     bumpy = (np.diff(tail) > 1e-12 * np.fmax(size, abs(final))[:, None]).any(1)
+    bumpy |= (
+        (np.ptp(tail, axis=1) < 1e-6 * promises) & (promises > blur) & (tail.shape[1] > 2)
+    )  # θ flips, J stays
     if noisy:  # mini-batches always jitter, so ask whether the trend is still down
         bumpy &= tail.mean(1) + tail.std(1) >= costs[:, -2 * quarter : -quarter or None].mean(1)
     if limit is None:

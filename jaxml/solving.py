@@ -145,9 +145,9 @@ def _in_span(
     inside = replace(problem, terms=terms).within(span)
     u = np.linalg.lstsq(inside.terms, terms @ start)[0] if start.any() else None
     solution, trail = solve(inside, u, room)
-    # A penalty pins every direction that the rows do not.
-    pinned = np.count_nonzero(problem.lam) + problem.intercept == problem.size
-    return _mapped(span, solution._replace(rank=problem.size if pinned else solution.rank), trail)
+    free = span.any(0) & (problem.lam @ inside.outer**2 == 0)
+    rank = np.count_nonzero(problem.lam) + free.sum()  # a penalty pins what the rows do not
+    return _mapped(span, solution._replace(rank=rank), trail)
 
 
 def _mapped(span: np.ndarray, solution: Solution, trail: np.ndarray) -> tuple[Solution, np.ndarray]:
