@@ -1,21 +1,26 @@
 """k-means: check and scale the rows, run the restarts, and cross-check the best."""
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.core import Tracer
 from jax.sharding import Mesh
-from tqdm import tqdm
 
 from jaxml import data, devices, formulas, frames, gradcheck, lloyd, progress, scaling
 from jaxml.clusters import Centroids, Clustering
 from jaxml.features import row_blocks
 from jaxml.results import CONVERGED, SLOW, GradientCheck
 
-ENOUGH = 1e-5  # a restart rests once a step gains less than this part of J; only the best goes on
+ENOUGH = 5e-5  # a restart rests once a step gains less than this part of J; only the best goes on
+THREADS = min(os.cpu_count() or 1, 8)
 SAMPLE = 512  # rows
 LARGEST = 1e290  # squared distance, leaving room to add them up
 
@@ -41,6 +46,8 @@ def kmeans(
     """
     mesh = devices.row_mesh(mesh)
     with devices.together(mesh):
+        if isinstance(default := jax.device_put(0), Tracer):
+            raise ValueError("kmeans cannot be traced: call it outside jit")
         k, restarts = data.whole("k", k), data.whole("restarts", restarts)
         steps, seed = data.whole("steps", steps, 0), data.whole("seed", seed, 0)
         data.choice("scale", scale, scaling.SCALES)
@@ -53,9 +60,14 @@ def kmeans(
     settings = {"k": k, "restarts": restarts, "steps": steps, "scale": scale, "seed": seed}
     devices.agree({**settings, "init": init}, mesh)
 
-    rng = np.random.default_rng(seed)
-    with devices.precise(), np.errstate(over="ignore", invalid="ignore"):
-        table = _prepare(values, w, k, columns, scale, devices.home(X, mesh), mesh)
+    # Named here, as other threads do not see jax.default_device.
+    where, rng = devices.home(X, mesh) or default.device, np.random.default_rng(seed)
+    with (
+        devices.precise(),
+        np.errstate(over="ignore", invalid="ignore"),
+        ThreadPoolExecutor(THREADS) as pool,
+    ):
+        table = _prepare(values, w, k, columns, scale, where, mesh, pool)
         if init is None:
             batch = min(restarts, table.batch)
             best = _search(table, k, restarts, batch, steps, rng)
@@ -65,8 +77,7 @@ def kmeans(
                 raise ValueError("init lies so far from X that its distances overflow")
             best = _Run(start, [])
         if best.last is None or not best.last.converged:
-            with progress.bar(steps, "k-means") as bar:
-                _advance(table, [best], batch, steps, 0.0, bar)
+            _advance(table, [best], batch, steps, 0.0)
         assert best.last is not None
         model = Centroids(columns, table.centre, table.spread, best.mu)
         check, labels = _compare(table, table.x, table.w, best.last, model.names)
@@ -99,6 +110,15 @@ class _Table(NamedTuple):
     padded: int  # this host's rows
     batch: int  # restarts that fit in one block together
     passes: int  # in one call: enough to hide its cost, and few enough to heed Ctrl-C
+    blocks: int  # on each device
+    pool: ThreadPoolExecutor
+    threads: int
+
+    def map(self, f: Callable[..., Any], *jobs: Any) -> list[Any]:
+        """Compiled calls side by side: XLA shares a block's small operations badly among cores."""
+        if min(self.threads, len(jobs[0])) == 1:
+            return list(map(f, *jobs))
+        return list(self.pool.map(devices.precise()(f), *jobs))
 
 
 @dataclass
@@ -116,6 +136,7 @@ def _prepare(
     scale: str | None,
     where: Any,
     mesh: Mesh | None,
+    pool: ThreadPoolExecutor,
 ) -> _Table:
     present, n = np.flatnonzero(w), values.shape[1]
     sample = values[present[:: -(-len(present) // SAMPLE)]].astype(float)
@@ -125,25 +146,28 @@ def _prepare(
     ranked = np.sort(np.vstack(samples), 0)
     middle = ranked[len(ranked) // 2]
     # Only a column far from zero is shifted: there that is exact, and elsewhere it costs digits.
-    centre = np.where(ranked[-1] - ranked[0] < abs(middle) / 2, middle, 0)
+    far = np.ptp(ranked, axis=0) < abs(middle) / 2
+    if far.any():  # the sample may have missed rows near zero
+        parts = (values[present[b]] for b in row_blocks(len(present), n))
+        inside = np.all([(abs(part - middle) < abs(middle) / 2).all(0) for part in parts], 0)
+        far &= np.all(devices.gather(inside, mesh), 0)
+    centre = np.where(far, middle, 0)
 
     padded = devices.padded_count(len(present), mesh)
     x, weights = devices.aligned_zeros(padded, n), devices.aligned_zeros(padded)
     # A power of two changes no digit, and keeps huge or tiny weights from overflowing.
     weights[: len(present)] = np.ldexp(w[present], -np.frexp(max(tops))[1]).clip(1 / LARGEST)
-    blocks = row_blocks(len(present), n)
-    for b in blocks:
+    for b in row_blocks(len(present), n):
         np.subtract(values[b if len(present) == len(w) else present[b]], centre, out=x[b])
     spread = np.ones(n)
     if scale is not None:
         spread = scaling.statistics(x, weights, scale, mesh)[1]
         x /= spread
-    origin, lengths, largest = (middle - centre) / spread, np.zeros(padded, np.float32), [0.0]
-    for b in blocks:
-        lengths[b] = exact = np.einsum("ij,ij->i", *[x[b] - origin] * 2)
-        largest.append(exact.max())
+    origin, lengths = (middle - centre) / spread, devices.aligned_zeros(padded)
+    for b in row_blocks(len(present), n):
+        lengths[b] = np.einsum("ij,ij->i", *[x[b] - origin] * 2)
     with devices.together(mesh):
-        overflow = not np.max([*largest, *spread]) < LARGEST
+        overflow = not np.max([lengths.max(), *spread]) < LARGEST
         if overflow or len(present) < len(w):
             data.finite("X", values, columns.encoded)
         if overflow:
@@ -151,13 +175,27 @@ def _prepare(
 
     share = padded // (len(mesh.local_devices) if mesh else 1)
     size = devices.block_size(where)
-    block = devices.block_rows(share, size // (4 * max(k, n)))
-    placed = (devices.place(a, where) for a in (x, weights, lengths))
+    block = devices.block_rows(share, size // (16 * max(k, n)))
+    placed = [devices.place(a, where) for a in (x, weights, lengths)]
     rows = lloyd.Rows(*placed, origin=origin, mesh=mesh, block=block)
+    threads = THREADS if size == devices.CPU_BLOCK and not mesh else 1
     batch = max(size // (4 * share * max(k, n)), 1)
     passes = min(max(2**14 * size // (share * k * (n + 8)), 1), lloyd.MOST_STEPS)
-    kept = slice(len(present))
-    return _Table(x[kept], weights[kept], centre, spread, rows, where, padded, batch, passes)
+    kept, blocks = slice(len(present)), -(-(share if mesh else len(present)) // block)
+    return _Table(
+        x[kept],
+        weights[kept],
+        centre,
+        spread,
+        rows,
+        where,
+        padded,
+        batch,
+        passes,
+        blocks,
+        pool,
+        threads,
+    )
 
 
 def _search(
@@ -167,64 +205,88 @@ def _search(
     draws = rng.random((restarts, k, 2 + int(math.log(k))))
     draws[:, 0] = draws[:, 0, :1]  # the first centroid is one row at random
     far = devices.place(np.full((batch, table.padded), np.inf), table.where, 1)
-    chunk, runs = max(table.passes * k // (draws.shape[2] + 1), 1), []
-    with progress.bar(restarts * (k + steps), "k-means restarts") as bar:
-        for done in range(0, restarts, batch):
-            count = min(batch, restarts - done)
-            ours = np.resize(draws[done:], (batch, *draws.shape[1:]))
-            mu, closest = np.zeros((batch, k, table.x.shape[1])), far
+    chunk = max(table.passes * k // (draws.shape[2] + 1), 1)
+    groups = [np.resize(draws[i:], (batch, *draws.shape[1:])) for i in range(0, restarts, batch)]
+    at_once = max(2**22 // far.size, 1)  # each holds a few numbers for every row
+    starts = []
+
+    def extend(state: Any, draws: np.ndarray, first: int) -> Any:
+        stop = min(first + chunk, k)
+        return jax.block_until_ready(lloyd.spread_out(table.rows, *state, draws, first, stop))
+
+    with progress.bar(len(groups) * k, "k-means starts") as bar:
+        for i in range(0, len(groups), at_once):
+            ours = groups[i : i + at_once]
+            states = [(np.zeros((batch, k, table.x.shape[1])), far)] * len(ours)
             for first in range(0, k, chunk):
-                stop = min(first + chunk, k)
-                mu, closest = lloyd.spread_out(table.rows, mu, closest, ours, first, stop)
-                mu = np.asarray(mu)
-                bar.update(count * (stop - first))
-            runs += [_Run(start, []) for start in mu[:count]]
-            _advance(table, runs[done:], batch, steps, ENOUGH, bar)
+                states = table.map(partial(extend, first=first), states, ours)
+                states = [(np.asarray(mu), closest) for mu, closest in states]
+                bar.update(len(ours) * min(chunk, k - first))
+            starts += [start for mu, _ in states for start in mu]
+    runs = [_Run(start, []) for start in starts[:restarts]]
+    _advance(table, runs, batch, steps, ENOUGH)
     # The first of those that tie but for rounding, so that every mesh numbers its clusters alike.
     lowest = min(run.costs[-1] for run in runs)
     return next(run for run in runs if run.costs[-1] <= lowest * (1 + 1e-12))
 
 
-def _advance(
-    table: _Table, runs: list[_Run], batch: int, steps: int, enough: float, bar: tqdm
-) -> None:
+def _advance(table: _Table, runs: list[_Run], batch: int, steps: int, enough: float) -> None:
     """Take the runs on until each has stopped or has made `steps` steps in all."""
-    active = dict(enumerate(runs))
+
+    def call(group: list[_Run], span: Any = (0, table.blocks), most: int = table.passes) -> Any:
+        mu, passes = np.zeros((batch, *group[0].mu.shape)), np.zeros(batch, int)
+        for i, run in enumerate(group):
+            mu[i], passes[i] = run.mu, min(steps + 1 - len(run.costs), most)
+        found = lloyd.advance(table.rows, np.array(span), mu, passes, enough)
+        last, counts, history = jax.tree.map(np.asarray, found)
+        return [(_one(last, i), history[i, : counts[i]]) for i in range(len(group))]
+
+    def shared(run: _Run) -> Any:
+        """One pass of a lone run, whose rows are divided among the threads."""
+        spans = list(pairwise(table.blocks * np.arange(table.threads + 1) // table.threads))
+        parts = [part for ((part, _),) in table.map(lambda s: call([run], s, 1), spans)]
+        sums = map(sum, zip(*((p.gradient, p.mass, p.scatter) for p in parts), strict=True))
+        last = lloyd.lloyd_step(run.mu, *sums, enough=enough)
+        return last, np.array([last.scatter.sum()])
+
     for run in runs:
         del run.costs[-1:]  # the first pass measures it again
-    while active:
-        mu, passes = np.zeros((batch, *runs[0].mu.shape)), np.zeros(batch, int)
-        for i, run in active.items():
-            mu[i], passes[i] = run.mu, min(steps + 1 - len(run.costs), table.passes)
-        found, counts, history = jax.device_get(lloyd.advance(table.rows, mu, passes, enough))
-        for i, run in list(active.items()):
-            run.last = last = lloyd.Step(*(field[i] for field in found))
-            run.costs += list(history[i, : counts[i]] / last.mass.sum())
-            bar.update(int(counts[i]))
-            if not last.mass.all():
-                run.mu = _refill(table, last.mu, last.mass == 0)
-                run.costs.pop()
-            elif last.stopped or len(run.costs) > steps:
-                active.pop(i).mu = last.mu
-                bar.update(steps - len(run.costs))
+    with progress.bar(len(runs) * (steps + 1), "k-means") as bar:
+        while runs:
+            if len(runs) == 1 and table.threads > 1 and table.blocks >= 16 * table.threads:
+                results = [shared(runs[0])]
             else:
-                run.mu = last.following
+                groups = [runs[i : i + batch] for i in range(0, len(runs), batch)]
+                results = chain(*table.map(call, groups))
+            before, runs = runs, []
+            for run, (last, history) in zip(before, results, strict=True):
+                run.mu, run.last = last.mu, last
+                run.costs += list(history / last.mass.sum())
+                if not last.mass.all():
+                    run.mu = _refill(table, last)
+                    run.costs.pop()
+                elif last.stopped or len(run.costs) > steps:
+                    bar.update(len(history) + steps + 1 - len(run.costs))
+                    continue
+                else:
+                    run.mu = last.following
+                    bar.update(len(history))
+                runs.append(run)
 
 
-def _refill(table: _Table, mu: np.ndarray, empty: np.ndarray) -> np.ndarray:
-    """Move each empty cluster's centroid to the row that is farthest from any centroid."""
-    x, mu, kept = table.x, mu.copy(), mu[~empty]
-    blocks = row_blocks(len(x), max(mu.shape))
-    gaps = (x[b] - kept[formulas.nearest(x[b], kept)] for b in blocks)
-    distances = np.concatenate([np.einsum("ij,ij->i", gap, gap) for gap in gaps])
-    for filled, j in enumerate(np.flatnonzero(empty), len(kept)):
-        offers = devices.gather((distances.max(), x[distances.argmax()]), table.rows.mesh)
-        farthest, mu[j] = max(offers, key=lambda offer: offer[0])
-        # Every row lies on a centroid, which counts the distinct rows without sorting them.
-        if farthest < 1 / LARGEST:
-            raise ValueError(f"k={len(mu)} is more than the {filled} distinct rows of X; lower k")
-        for b in blocks:
-            np.minimum(distances[b], np.square(x[b] - mu[j]).sum(1), out=distances[b])
+def _one(batch: lloyd.Step, i: int) -> lloyd.Step:
+    return lloyd.Step(*(np.asarray(field)[i] for field in batch))
+
+
+def _refill(table: _Table, last: lloyd.Step) -> np.ndarray:
+    mu, farthest = map(np.asarray, lloyd.refill(table.rows, last.mu, last.mass == 0))
+    if not ((last.mass > 0) | (farthest > 1 / LARGEST)).all():
+        # Every row now lies on a centroid, which counts the distinct rows without sorting them.
+        blocks = row_blocks(len(table.x), max(mu.shape))
+        used = {j for b in blocks for j in np.unique(formulas.nearest(table.x[b], mu))}
+        count = len(set().union(*devices.gather(used, table.rows.mesh)))
+        rows = f"{count} distinct row{'s' * (count > 1)}"
+        raise ValueError(f"k={len(mu)} is too many clusters: X has only {rows}")
     return mu
 
 
@@ -235,11 +297,11 @@ def _probe(
     radius = np.sqrt(last.scatter / last.mass / len(names))[:, None]
     radius = np.where(radius > 0, radius, np.ptp(last.mu, axis=0) / 8 + 1 / 8)
     mu = np.resize(last.mu + radius * rng.normal(size=last.mu.shape), (batch, *last.mu.shape))
-    sample, w = slice(0, len(table.x), -(-len(table.x) // SAMPLE)), np.zeros(table.padded)
+    sample, w = slice(min(SAMPLE, len(table.x))), devices.aligned_zeros(table.padded)
     w[sample] = table.w[sample]
     rows = replace(table.rows, w=devices.place(w, table.where))
-    found = jax.device_get(lloyd.advance(rows, mu, np.ones(batch, int), 0.0)[0])
-    step = lloyd.Step(*(field[0] for field in found))
+    span = np.array([0, min(-(-SAMPLE // rows.block), table.blocks)])
+    step = _one(lloyd.advance(rows, span, mu, np.ones(batch, int), 0.0)[0], 0)
     return _compare(table, table.x[sample], w[sample], step, names)[0]
 
 

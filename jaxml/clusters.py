@@ -87,6 +87,7 @@ class Clustering:
         more = ["…"] * (len(self.names) > MOST_COLUMNS)
         whole = (self.sizes == np.round(self.sizes)).all() and self.sizes.max() < 2**53
         sizes, centroids = self.sizes.astype(int if whole else float), self.centroids
+        centroids[abs(centroids) < 1e-15 * np.median(abs(centroids))] = 0  # rounding, not a value
         rows = ([j, size, *centroids[j, :MOST_COLUMNS], *more] for j, size in enumerate(sizes))
         steps = len(self.costs) - 1
         return (

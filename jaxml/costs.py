@@ -28,9 +28,9 @@ def cost(loss: RowLoss, z: Array, y: Array, w: Array, theta: Array, lam: Array, 
     return (jnp.sum(losses) + jnp.sum(lam * theta * theta) / 2) / m
 
 
-def squared_distance(x: Array, mu: Array) -> Array:
-    """‖x − μ‖² along the last axis, from differences, which lose nothing far from the origin."""
-    return jnp.sum((x - mu) ** 2, -1)
+def squared_distance(x: Array, mu: Array, axis: int = -1) -> Array:
+    """‖x − μ‖² from differences, which lose nothing far from the origin."""
+    return jnp.sum((x - mu) ** 2, axis)
 
 
 def distortion(mu: Array, x: Array, w: Array, nearest: Array) -> Array:

@@ -1,0 +1,279 @@
+"""k-means against scikit-learn and a textbook Lloyd's algorithm in NumPy."""
+
+import pickle
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.cluster import KMeans
+from sklearn.datasets import load_digits, load_iris, load_wine
+
+import jaxml
+from jaxml import clustering, costs, formulas, lloyd
+
+IRIS = load_iris().data
+# Each shape takes its own path: direct distances, and the float32 screen for few and many clusters.
+SHAPES = [(150, 4, 3), (6000, 4, 5), (3000, 6, 30)]
+
+
+def cloud(rows, columns, seed=0):
+    return np.random.default_rng(seed).normal(size=(rows, columns))
+
+
+def distances(X, centroids):
+    return np.square(X[:, None] - centroids).sum(-1)
+
+
+def textbook(X, centroids, steps):
+    history = [distances(X, centroids).min(1).mean()]
+    for _ in range(steps):
+        labels = distances(X, centroids).argmin(1)
+        centroids = np.array([X[labels == j].mean(0) for j in range(len(centroids))])
+        history.append(distances(X, centroids).min(1).mean())
+    return centroids, history
+
+
+@pytest.fixture
+def recompiled():
+    lloyd.advance.clear_cache()
+    yield
+    lloyd.advance.clear_cache()
+
+
+@pytest.mark.parametrize(("rows", "columns", "k"), SHAPES)
+def test_steps_are_those_of_the_textbook(rows, columns, k):
+    X = cloud(rows, columns)
+    result = jaxml.kmeans(X, k, init=X[:k], steps=3)
+    centroids, history = textbook(X, X[:k], 3)
+    assert_allclose(result.centroids, centroids, atol=1e-13)
+    assert_allclose(result.costs, history, rtol=1e-12)
+    assert_array_equal(result.labels, distances(X, result.centroids).argmin(1))
+    assert_array_equal(result.sizes, np.bincount(result.labels))
+    assert (result.status, result.cost) == ("slow", result.costs[-1])
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_long_run_ends_where_scikit_learn_does(threads, monkeypatch):
+    monkeypatch.setattr(clustering, "THREADS", threads)
+    X, w = cloud(33_000, 3), np.random.default_rng(1).uniform(0.5, 2, 33_000)
+    result = jaxml.kmeans(X, 26, weights=w, init=X[:26], steps=1000)
+    peer = KMeans(26, init=X[:26], n_init=1, tol=0, max_iter=1000).fit(X, sample_weight=w)
+    assert result.status == "converged" and len(result.costs) > lloyd.MOST_STEPS
+    assert len(result.costs) == peer.n_iter_
+    assert_allclose(result.centroids, peer.cluster_centers_, atol=1e-10)
+    assert_allclose(result.cost, peer.inertia_ / w.sum(), rtol=1e-12)
+
+
+@pytest.mark.parametrize(("load", "k"), [(load_iris, 3), (load_wine, 3), (load_digits, 10)])
+def test_restarts_reach_the_cost_of_scikit_learn(load, k):
+    X = load().data
+    result = jaxml.kmeans(X, k)
+    assert result.cost <= KMeans(k, n_init=10, random_state=0).fit(X).inertia_ / len(X) * 1.001
+    assert result.status == "converged" and (np.diff(result.costs) <= 0).all()
+    assert_array_equal(result.predict(X), result.labels)
+
+
+def test_the_seed_decides_the_starts():
+    first, again, other = (jaxml.kmeans(IRIS, 3, steps=0, seed=s).centroids for s in (1, 1, 2))
+    assert_array_equal(first, again)
+    assert not np.array_equal(first, other) and not distances(first, IRIS).min(1).any()
+
+
+def test_weights_are_counts_and_zero_is_absent():
+    w = np.random.default_rng(0).integers(0, 3, len(IRIS))
+    X = np.where(w[:, None] > 0, IRIS, 1e6)
+    result = jaxml.kmeans(X, 3, weights=w, scale="range")
+    repeated = jaxml.kmeans(np.repeat(X, w, 0), 3, scale="range")
+    assert_allclose(result.centroids, repeated.centroids, rtol=1e-12)
+    assert_allclose(result.costs, repeated.costs, rtol=1e-12)
+    assert_array_equal(result.sizes, repeated.sizes)
+    assert_array_equal(result.labels, repeated.predict(X))
+    for factor in 1e-300, 1e300:
+        scaled = jaxml.kmeans(X, 3, weights=w * factor, scale="range")
+        assert_allclose(scaled.centroids, result.centroids, rtol=1e-12)
+
+
+@pytest.mark.parametrize(("scale", "size"), [("range", np.ptp), ("std", np.std)])
+def test_scaling_is_clustering_the_scaled_columns(scale, size):
+    X = IRIS * [1, 1e6, 1e-6, 0] + [0, 0, 1e-3, 7]
+    spread = np.append(size(X[:, :3], axis=0), 1)
+    result = jaxml.kmeans(X, 3, init=X[::50], scale=scale, steps=2)
+    centroids, history = textbook(X / spread, X[::50] / spread, 2)
+    assert_allclose(result.centroids, centroids * spread, rtol=1e-12)
+    assert_allclose(result.costs, history, rtol=1e-9)
+
+
+@pytest.mark.parametrize(("rows", "columns", "k"), SHAPES)
+def test_a_tie_goes_to_the_lowest_index(rows, columns, k):
+    X = np.random.default_rng(0).integers(-2, 3, (rows, columns))
+    start = X[np.sort(np.unique(X, axis=0, return_index=True)[1])[:k]]
+    assert_array_equal(
+        jaxml.kmeans(X, k, init=start, steps=0).labels, distances(X, start).argmin(1)
+    )
+    result = jaxml.kmeans(X, k, init=start, steps=1)
+    assert_allclose(result.centroids, textbook(X, start, 1)[0], atol=1e-13)
+
+
+@pytest.mark.parametrize(("rows", "columns", "k"), SHAPES[1:])
+@pytest.mark.parametrize("trouble", ["near ties", "far apart", "outlier", "huge", "tiny"])
+def test_float32_never_decides_what_it_cannot_see(rows, columns, k, trouble):
+    X = cloud(rows, columns)
+    if trouble == "near ties":
+        X[k:] = (X[0] + X[1]) / 2 + 1e-10 * X[k:]
+    elif trouble == "far apart":
+        X[::2] += 1e9
+    elif trouble == "outlier":
+        X[0] = 1e30
+    else:
+        X *= 1e19 if trouble == "huge" else 1e-22
+    result = jaxml.kmeans(X, k, init=X[:k], steps=1)
+    centroids, history = textbook(X, X[:k], 1)
+    assert_allclose(result.centroids, centroids, rtol=1e-9)
+    assert_allclose(result.costs, history, rtol=1e-6)
+    assert_array_equal(result.labels, distances(X, result.centroids).argmin(1))
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [(np.float32, 2**20), (np.float64, 2**49)])
+def test_far_from_the_origin_is_as_at_the_origin(dtype, offset):
+    X = np.round(8 * cloud(150, 4)) / 8
+    near, far = jaxml.kmeans(X, 3), jaxml.kmeans((X + offset).astype(dtype), 3)
+    assert_array_equal(far.labels, near.labels)
+    assert_allclose(far.cost, near.cost, rtol=1e-12)
+
+
+def test_starts_find_rare_clusters_and_tight_ones():
+    group = np.repeat(range(5), [3000, 2000, 997, 2, 1])
+    X = 1e-3 * cloud(6000, 4) + np.array([0, 1, 1e8, 1e8 + 1, 1e15])[group, None]
+    result = jaxml.kmeans(X, 5)
+    assert len(set(zip(group, result.labels, strict=True))) == 5
+    means = [X[result.labels == j].mean(0) for j in range(5)]
+    assert_allclose(result.centroids, means, rtol=1e-13, atol=1e-16)
+
+
+def test_a_wide_cluster_does_not_end_the_run_of_tight_ones():
+    X = cloud(150, 4)
+    X[:2] = [[1e15], [1.1e15]]
+    result = jaxml.kmeans(X, 3, init=X[1:4])
+    assert_allclose(result.centroids, textbook(X, X[1:4], 50)[0], rtol=1e-12)
+
+
+@pytest.mark.parametrize(("rows", "columns", "k"), SHAPES[:2])
+def test_empty_clusters_take_the_farthest_rows(rows, columns, k):
+    X = cloud(rows, columns)
+    start = X[:1]
+    while len(start) < k:
+        start = np.vstack([start, X[distances(X, start).min(1).argmax()]])
+    result = jaxml.kmeans(X, k, init=np.tile(X[0], (k, 1)), steps=2)
+    assert_allclose(result.centroids, textbook(X, start, 2)[0], atol=1e-13)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(
+    st.lists(st.tuples(*[st.integers(-3, 3)] * 2, st.integers(1, 3)), min_size=17, max_size=32),
+    st.sampled_from([1, 0.1, 1 / 3, 1e-9]),
+    st.sampled_from([None, "std"]),
+    st.integers(0, 99),
+)
+def test_centroids_are_means_and_labels_are_nearest(table, unit, scale, seed):
+    X, w = unit * np.array(table)[:, :2], np.array(table)[:, 2]
+    if (distinct := len(np.unique(X, axis=0))) < 4:
+        with pytest.raises(ValueError, match=f"{distinct} distinct"):
+            jaxml.kmeans(X, 4, weights=w, scale=scale, seed=seed)
+        return
+    result = jaxml.kmeans(X, 4, weights=w, scale=scale, seed=seed)
+    spread = result.model.spread
+    table = distances(X / spread, result.centroids / spread)
+    slack = 1e-12 * table.max()
+    assert result.status == "converged" and (np.diff(result.costs) <= slack).all()
+    assert_allclose(table[np.arange(len(X)), result.labels], table.min(1), atol=slack)
+    assert_allclose(result.cost, np.average(table.min(1), weights=w), atol=slack)
+    assert_array_equal(result.predict(X), result.labels)
+    if (np.diff(np.sort(table)[:, :2]) > slack).all():
+        means = [np.average(X, 0, w * (result.labels == j)) for j in range(4)]
+        assert_allclose(result.centroids, means, atol=1e-11 * unit)
+
+
+@pytest.mark.parametrize("factor", [-1, 1.001])
+def test_a_wrong_factor_fails_the_check_though_the_minimum_hides_it(factor, monkeypatch):
+    right = formulas.centroid_gradient
+    monkeypatch.setattr(formulas, "centroid_gradient", lambda *a: factor * right(*a))
+    with pytest.raises(jaxml.GradientError, match="x1 of centroid 0"):
+        jaxml.kmeans(IRIS, 3)
+
+
+def test_a_wrong_cost_fails_the_check(monkeypatch, recompiled):
+    right = costs.distortion
+    monkeypatch.setattr(costs, "distortion", lambda mu, x, w, k: right(mu, x, w * w, k))
+    with pytest.raises(jaxml.GradientError):
+        jaxml.kmeans(IRIS, 3, init=IRIS[::50], weights=np.linspace(1, 2, 150))
+
+
+def test_one_mislabelled_row_fails_the_check(monkeypatch, recompiled):
+    right, X = lloyd._screen, cloud(6000, 4)
+
+    def wrong(x, *rest):
+        labels = right(x, *rest)
+        return jax.numpy.where(x[:, 0] == X[-1, 0], (labels + 1) % 5, labels)
+
+    monkeypatch.setattr(lloyd, "_screen", wrong)
+    with pytest.raises(jaxml.GradientError):
+        jaxml.kmeans(X, 5, init=X[:5])
+
+
+def test_a_tie_broken_the_other_way_is_no_fault(monkeypatch):
+    monkeypatch.setattr(formulas, "nearest", lambda x, mu: 1 - distances(x, mu[::-1]).argmin(1))
+    assert jaxml.kmeans([0, 1, 2], 2, init=[0, 2], steps=0).check
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"k": 0}, "k must be a whole number of at least 1"),
+        ({"k": 151}, "distinct"),
+        ({"X": IRIS[np.arange(150) % 2]}, "only 2 distinct rows"),
+        ({"X": np.ones((150, 4)), "init": IRIS[:3]}, "only 1 distinct row"),
+        ({"weights": np.arange(150) < 2}, "distinct"),
+        ({"X": np.where(np.eye(150, 4, -7), np.nan, IRIS)}, "NaN.*row 7, column 'x1'"),
+        ({"X": IRIS * 1e200}, "overflow"),
+        ({"X": IRIS * 1e200, "scale": "std"}, "overflow"),
+        ({"init": IRIS[:2]}, r"init must have shape \(3, 4\)"),
+        ({"init": IRIS[:3] * np.nan}, "init holds NaN"),
+        ({"init": IRIS[:3] * 1e200}, "init lies so far"),
+        ({"weights": -np.ones(150)}, "negative"),
+        ({"restarts": 0}, "restarts"),
+        ({"scale": "minmax"}, "scale"),
+    ],
+)
+def test_bad_input_names_its_cause(changes, message):
+    with pytest.raises(ValueError, match=message):
+        jaxml.kmeans(**{"X": IRIS, "k": 3, **changes})
+
+
+def test_tracers_are_refused():
+    with pytest.raises(ValueError, match="traced"):
+        jax.jit(lambda X: jaxml.kmeans(X, 3).cost)(IRIS)
+    with pytest.raises(ValueError, match="jit"):
+        jax.jit(lambda: jaxml.kmeans(IRIS, 3).cost)()
+
+
+def test_similar_data_compiles_nothing():
+    jaxml.kmeans(IRIS, 3)
+    before = lloyd.advance._cache_size(), lloyd.spread_out._cache_size()
+    jaxml.kmeans(cloud(200, 4), 3, weights=np.arange(200), steps=7, scale="std", seed=5)
+    assert (lloyd.advance._cache_size(), lloyd.spread_out._cache_size()) == before
+
+
+def test_the_result_prints_and_pickles():
+    result = pickle.loads(pickle.dumps(jaxml.kmeans([0, 1, 10, 12, 14], 2, init=[0, 10])))
+    assert repr(result).splitlines()[:4] == [
+        "k-means with k = 2: converged after 1 step, J = 1.7",
+        "  cluster  size   x1",
+        "        0     2  0.5",
+        "        1     3   12",
+    ]
+    assert_array_equal(result.predict([6.25, 6.26]), [0, 1])
+    with pytest.raises(ValueError, match="NaN"):
+        result.predict([np.nan])
