@@ -43,9 +43,11 @@ def nearest(x: np.ndarray, mu: np.ndarray) -> np.ndarray:
     scores = -2 * mu @ x.T
     scores += lengths
     best = scores.min(0)
-    close = ~(scores > best + slack * (5 * np.einsum("ij,ij->i", x, x) + abs(best)))
-    count, labels = (np.float32([np.ones(len(mu)), range(len(mu))]) @ close).astype(int)
-    if len(tied := np.flatnonzero(count != 1)):
+    close = scores <= best + slack * (5 * np.einsum("ij,ij->i", x, x) + abs(best))
+    centroid, row = np.divmod(np.flatnonzero(close), len(x))
+    labels = np.zeros(len(x), int)
+    labels[row] = centroid
+    if len(tied := np.flatnonzero(np.bincount(row, minlength=len(x)) != 1)):
         rows = x[tied]
         labels[tied] = np.argmin([np.square(rows - point).sum(1) for point in mu], 0)
     return labels

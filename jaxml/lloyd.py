@@ -53,12 +53,12 @@ def _nearest(x: Array, mu: Array) -> Array:
 def _screen(x: Array, lengths: Array, mu: Array, origin: Any) -> Array:
     """Each row's nearest centroid by float32 dot products, or −1 where their rounding matters."""
     k, n = mu.shape
-    x, mu = (x - origin[None]).astype(jnp.float32), (mu - origin[None]).astype(jnp.float32)
-    bias, lengths = jnp.sum(mu * mu, 1), lengths.astype(jnp.float32)
+    x, mu = x - origin[None], mu - origin[None]
+    x, mu, bias, lengths = (a.astype(jnp.float32) for a in (x, mu, jnp.sum(mu * mu, 1), lengths))
 
     def limit(best: Array) -> Array:
-        # A score is off by at most (n + 4)·ε/2·(‖μ‖² + 2‖x‖‖μ‖), and ‖μ‖ ≤ ‖x‖ + ‖x − μ‖.
-        rounding = (n + 4) * np.finfo(np.float32).eps * (8 * lengths + 3 * best) + 1e-30
+        # A score ‖μ‖² − 2x·μ is off by at most ε[(n + 3)‖x‖‖μ‖ + ‖μ‖²], and ‖μ‖ ≤ ‖x‖ + ‖x − μ‖.
+        rounding = (n + 9) * np.finfo(np.float32).eps * (4 * lengths + best) + 1e-30
         return jnp.where(abs(best) + lengths < 1e36, best + rounding, -jnp.inf)
 
     # argmin is slow on a CPU. Adding up k + j over the centroids j within the limit names the
