@@ -19,7 +19,7 @@ from jaxml.clusters import Centroids, Clustering
 from jaxml.features import row_blocks
 from jaxml.results import CONVERGED, SLOW, GradientCheck
 
-ENOUGH = 5e-5  # a restart rests once a step gains less than this part of J; only the best goes on
+ENOUGH = 1e-5  # a restart rests once a step gains less than this part of J; only the best goes on
 THREADS = min(os.cpu_count() or 1, 8)
 SAMPLE = 512  # rows
 LARGEST = 1e290  # squared distance, leaving room to add them up
@@ -182,20 +182,8 @@ def _prepare(
     batch = max(size // (4 * share * max(k, n)), 1)
     passes = min(max(2**14 * size // (share * k * (n + 8)), 1), lloyd.MOST_STEPS)
     kept, blocks = slice(len(present)), -(-(share if mesh else len(present)) // block)
-    return _Table(
-        x[kept],
-        weights[kept],
-        centre,
-        spread,
-        rows,
-        where,
-        padded,
-        batch,
-        passes,
-        blocks,
-        pool,
-        threads,
-    )
+    x, w = x[kept], weights[kept]
+    return _Table(x, w, centre, spread, rows, where, padded, batch, passes, blocks, pool, threads)
 
 
 def _search(
