@@ -1,0 +1,88 @@
+"""Gradient verification: how often does each checker catch a classic mistake, or cry wolf?"""
+
+from functools import partial
+
+import jax
+import numpy as np
+import output
+from jax.test_util import check_grads
+from sklearn.datasets import load_breast_cancer
+
+import jaxml
+from jaxml.plot import COLOURS
+
+out = output.folder(__doc__)
+TRIALS, LAM = 40, 1.0
+
+X, y = load_breast_cancer(return_X_y=True)
+X, m = X[:, :10], len(y)
+entries = np.arange(1 + X.shape[1])
+
+# Each takes the right gradient g at θ, and an entry j to spoil.
+MISTAKES = {
+    "θ₀ penalised": lambda g, theta, j: g + (entries == 0) * LAM / m * theta,
+    "missing 1/m": lambda g, theta, j: g * m,
+    "flipped sign": lambda g, theta, j: -g,
+    "one entry off by 0.1%": lambda g, theta, j: g * (1 + 0.001 * (entries == j)),
+    "none (false alarms)": lambda g, theta, j: g,
+}
+
+
+def check_gradient_rejects(J, gradient, theta):
+    return jaxml.check_gradient(J, lambda _: gradient, theta).status == "failed"
+
+
+@jax.enable_x64(True)
+def check_grads_rejects(J, gradient, theta, **options):
+    """In float64, with the gradient carried by a custom_vjp, which has only the reverse mode."""
+    f = jax.custom_vjp(lambda theta: cost(J, theta))
+    f.defvjp(lambda theta: (cost(J, theta), None), lambda _, scale: (scale * gradient,))
+    try:
+        check_grads(f, (theta,), order=1, modes=["rev"], **options)
+    except AssertionError:
+        return True
+    return False
+
+
+cost = jax.jit(lambda J, theta: J(theta))
+CHECKERS = {
+    "check_gradient": check_gradient_rejects,
+    "check_grads": check_grads_rejects,  # with its default step and tolerances
+    "check_grads, eps=1e-7": partial(check_grads_rejects, eps=1e-7),  # a step suited to big columns
+}
+random, rejected = np.random.default_rng(0), {}
+for units, columns in ("Standardised", (X - X.mean(0)) / X.std(0)), ("Unscaled", X):
+    J = jaxml.logistic(columns, y, lam=LAM)
+    sizes = np.r_[1, np.sqrt(np.mean(columns**2, axis=0))]
+    counts = rejected[units] = np.zeros((len(MISTAKES), len(CHECKERS)), int)
+    # check_grads draws its one direction from a fixed seed, so only θ and j differ between trials.
+    for _ in range(TRIALS):
+        theta = random.normal(size=J.size) / sizes / np.sqrt(J.size)  # keeps z of ordinary size
+        right, j = J.formula(theta), random.integers(J.size)
+        for row, mistake in zip(counts, MISTAKES.values(), strict=True):
+            row += [rejects(J, mistake(right, theta, j), theta) for rejects in CHECKERS.values()]
+
+    print(f"{units} columns, rejected of {TRIALS}".ljust(38), *CHECKERS, sep="  ")
+    for mistake, row in zip(MISTAKES, counts, strict=True):
+        cells = (f"{count:{len(name)}}" for count, name in zip(row, CHECKERS, strict=True))
+        print(f"  {mistake:36}", *cells, sep="  ")
+
+for name, counts in zip(CHECKERS, sum(rejected.values()).T, strict=True):
+    print(
+        f"{name}: rejects {counts[:-1].sum()} of {2 * TRIALS * len(counts[:-1])} wrong gradients"
+        f" and {counts[-1]} of {2 * TRIALS} right ones."
+    )
+
+with output.panels(out / "8_gradient_check.png", 2) as axes:
+    for ax, (units, counts) in zip(axes, rejected.items(), strict=True):
+        for i, (name, hatch) in enumerate(zip(CHECKERS, ["", "//", ".."], strict=True)):
+            places = np.arange(len(MISTAKES)) + 0.28 * (i - 1)
+            label = ("jax.test_util." if i else "jaxml.") + name
+            bars = ax.barh(places, counts[:, i], 0.26, color=COLOURS[i], hatch=hatch, label=label)
+            ax.bar_label(bars, padding=3, fontsize="small")
+        ax.set(title=f"{units} columns", xlabel=f"gradients rejected in {TRIALS} trials")
+        ax.set(xlim=(0, 1.1 * TRIALS), yticks=range(len(MISTAKES)), yticklabels=list(MISTAKES))
+        ax.set_ylabel("mistake in the gradient")
+        ax.invert_yaxis()
+        ax.label_outer()
+    ax.figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=3)
