@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxml import costs, data, devices, frames, losses, scaling
-from jaxml.features import Features, Map, row_blocks
+from jaxml.features import Features, Map, in_blocks
 from jaxml.objective import Objective, checked_lam
 
 
@@ -157,10 +157,15 @@ def _expand(
             f"degree={features.degree} gives {size:,} terms for each of {len(index):,} rows:"
             f" {8e-9 * count * size:,.0f} GB, which does not fit in memory"
         )
-    terms, squares = devices.aligned_zeros(count, size), np.zeros(size)
-    for block in row_blocks(len(index), size):
-        rows = values[block if len(index) == len(values) else index[block]]
-        squares += w[block] @ np.square(features.expand(rows, terms[block]))
+    terms = devices.aligned_zeros(count, size)
+
+    def fill(block: slice) -> np.ndarray:
+        rows = features.expand(
+            values[block if len(index) == len(values) else index[block]], terms[block]
+        )
+        return w[block] @ np.square(rows)
+
+    squares = sum(in_blocks(fill, len(index), size), np.zeros(size))
     if not np.isfinite(squares).all():
         data.finite("X", values, features.columns.encoded)
         name = features.names[np.argmin(np.isfinite(squares))]

@@ -23,9 +23,7 @@ def log_loss(z: Array, y: Array) -> Array:
 
 def cost(loss: RowLoss, z: Array, y: Array, w: Array, theta: Array, lam: Array, m: Array) -> Array:
     """J(θ) = (1/m) [Σ w·loss(z, y) + ½ Σ λⱼθⱼ²], where z = θᵀx and λ₀ = 0 spares the intercept."""
-    # A row of weight zero is absent, even where its loss or its slope is infinite.
-    losses = jnp.where(w > 0, w * loss(jnp.where(w > 0, z, 0), y), 0)
-    return (jnp.sum(losses) + jnp.sum(lam * theta * theta) / 2) / m
+    return (jnp.sum(w * loss(z, y)) + jnp.sum(lam * theta * theta) / 2) / m
 
 
 def squared_distance(x: Array, mu: Array, axis: int = -1) -> Array:

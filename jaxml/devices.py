@@ -13,7 +13,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 # Numbers in one block: a CPU wants them in its cache, and a GPU wants enough to stay busy.
-CPU_BLOCK, ACCELERATOR_BLOCK = 2**19, 2**27
+CPU_BLOCK, ACCELERATOR_BLOCK = 2**20, 2**27
 
 
 @contextmanager
@@ -86,8 +86,9 @@ def block_size(where: Any) -> int:
 
 
 def block_rows(rows: int, wanted: int) -> int:
-    """The longest block of at most about `wanted` rows that divides padded rows evenly."""
-    return rows if rows <= wanted else math.gcd(rows, 2 ** max(wanted, 8).bit_length() // 2)
+    """The longest block of at most `wanted` rows that divides padded rows evenly."""
+    fewest = -(-rows // max(wanted, 8))
+    return rows // next(blocks for blocks in range(fewest, rows + 1) if rows % blocks == 0)
 
 
 def total(

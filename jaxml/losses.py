@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxml import costs, formulas
@@ -23,6 +24,12 @@ class Loss:
     quadratic: bool = False  # (z − y)² / 2, so that rows compress exactly
     separable: bool = False  # falls for ever as (2y − 1)·z grows
     most_curvature: float | None = None  # the largest d² loss / dz², where known; implies convex
+
+    def on_rows(self, w: Any) -> costs.RowLoss:
+        """The loss, made harmless on rows of weight zero, where a user's may well be infinite."""
+        if self.most_curvature is not None:
+            return self.value
+        return lambda z, y: jnp.where(w > 0, self.value(jnp.where(w > 0, z, 0), y), 0)
 
 
 SQUARED = Loss(

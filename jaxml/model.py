@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxml import data, formulas
-from jaxml.features import Features, row_blocks
+from jaxml.features import Features, in_blocks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,9 +36,8 @@ class Model:
 
     def z(self, values: np.ndarray) -> np.ndarray:
         """`decision` for columns that are already encoded as numbers."""
-        with np.errstate(all="ignore"):
-            blocks = row_blocks(len(values), len(self.beta))
-            z = np.concatenate([self.features.expand(values[b]) @ self.beta for b in blocks])
+        expand, beta = self.features.expand, self.beta
+        z = np.concatenate(in_blocks(lambda b: expand(values[b]) @ beta, len(values), len(beta)))
         if not np.isfinite(z).all():
             data.finite("X", values, self.features.columns.encoded)
             raise ValueError(f"the terms of X overflow in row {np.argmin(np.isfinite(z))}")

@@ -45,7 +45,7 @@ class Objective:
         devices.one_host("J(theta)", self.mesh)
         J, theta = jax.tree.map(jnp.asarray, self), self._shaped(jnp.asarray(theta))
         z = jnp.matmul(J.terms, J.to_basis(theta), precision="highest")
-        return costs.cost(J.loss.value, z, J.y, J.weights, theta, J.penalties, J.mass)
+        return costs.cost(J.loss.on_rows(J.weights), z, J.y, J.weights, theta, J.penalties, J.mass)
 
     def formula(self, theta: Any) -> np.ndarray:
         """The hand-derived gradient, in NumPy."""

@@ -92,12 +92,12 @@ class Problem:
         """The cost of one block, with an even share of the penalty."""
         beta = origin[0] + (x if self.inner is None else self.inner(x))
         theta, lam = origin[1] + times(self.outer, x), self.lam * (len(X) / len(self.terms))
-        return costs.cost(self.loss.value, X @ beta, y, w, theta, lam, self.mass)
+        return costs.cost(self.loss.on_rows(w), beta @ X.T, y, w, theta, lam, self.mass)
 
     def row_derivatives(self, z: Array, y: Array, w: Array) -> tuple[Array, Array]:
         """w·loss′ / m and w·loss″ / m for each row, by differentiating the cost in z."""
-        none = jnp.zeros(())
-        first = jax.grad(lambda z: costs.cost(self.loss.value, z, y, w, none, none, self.mass))
+        none, loss = jnp.zeros(()), self.loss.on_rows(w)
+        first = jax.grad(lambda z: costs.cost(loss, z, y, w, none, none, self.mass))
         return jax.jvp(first, (z,), (jnp.ones_like(z),))
 
     def curvature(self, x: Array, runs: int = 1) -> Array:
