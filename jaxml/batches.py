@@ -65,15 +65,20 @@ def weights_on(J: Objective, subsets: Sequence[np.ndarray]) -> np.ndarray:
     return w
 
 
+def weights_of(J: Objective, rows: Sequence[np.ndarray], some: np.ndarray, i: int) -> np.ndarray:
+    """The weights of set i in a batch from `subsets`."""
+    return weights_on(J, [rows[some[i]]])[0]
+
+
 def weighted(J: Objective, w: np.ndarray, lam: Any = 0.0) -> Problem:
     """A batch that shares J's rows, with a set of weights for each row of w."""
     placed = devices.place(w, J.where, axis=1) if J.where else w
-    return _sized(replace(Problem.over_basis(J), weights=placed), w.sum(1), lam)
+    return _sized(replace(Problem.of(J), weights=placed), w.sum(1), lam)
 
 
 def own_rows(J: Objective, rows: Any, mass: Any, lam: Any = 0.0) -> Problem:
     """A batch whose sets bring their own terms, targets and weights."""
-    return _sized(Problem.over_basis(J, rows), np.asarray(mass, float), lam)
+    return _sized(Problem.of(J, rows), np.asarray(mass, float), lam)
 
 
 def _sized(batch: Problem, mass: np.ndarray, lam: Any) -> Problem:

@@ -9,7 +9,8 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxml import costs, data, devices, frames, losses, scaling
-from jaxml.features import Features, Map, in_blocks
+from jaxml.blocks import in_blocks
+from jaxml.features import Features, Map
 from jaxml.objective import Objective, checked_lam
 
 

@@ -1,9 +1,7 @@
 """k-means: check and scale the rows, run the restarts, and cross-check the best."""
 
 import math
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, pairwise
@@ -15,12 +13,11 @@ from jax.core import Tracer
 from jax.sharding import Mesh
 
 from jaxml import data, devices, formulas, frames, gradcheck, lloyd, progress, scaling
+from jaxml.blocks import row_blocks
 from jaxml.clusters import Centroids, Clustering
-from jaxml.features import row_blocks
 from jaxml.results import CONVERGED, SLOW, GradientCheck
 
 ENOUGH = 1e-5  # a restart rests once a step gains less than this part of J; only the best goes on
-THREADS = min(os.cpu_count() or 1, 8)
 SAMPLE = 512  # rows
 LARGEST = 1e290  # squared distance, leaving room to add them up
 
@@ -46,7 +43,7 @@ def kmeans(
     """
     mesh = devices.row_mesh(mesh)
     with devices.together(mesh):
-        if isinstance(default := jax.device_put(0), Tracer):
+        if isinstance(jax.device_put(0), Tracer):
             raise ValueError("kmeans cannot be traced: call it outside jit")
         k, restarts = data.whole("k", k), data.whole("restarts", restarts)
         steps, seed = data.whole("steps", steps, 0), data.whole("seed", seed, 0)
@@ -60,14 +57,12 @@ def kmeans(
     settings = {"k": k, "restarts": restarts, "steps": steps, "scale": scale, "seed": seed}
     devices.agree({**settings, "init": init}, mesh)
 
-    # Named here, as other threads do not see jax.default_device.
-    where, rng = devices.home(X, mesh) or default.device, np.random.default_rng(seed)
+    where, rng = devices.home(X, mesh), np.random.default_rng(seed)
     with (
         devices.precise(),
         np.errstate(over="ignore", invalid="ignore"),
-        ThreadPoolExecutor(THREADS) as pool,
     ):
-        table = _prepare(values, w, k, columns, scale, where, mesh, pool)
+        table = _prepare(values, w, k, columns, scale, where, mesh)
         if init is None:
             batch = min(restarts, table.batch)
             best = _search(table, k, restarts, batch, steps, rng)
@@ -111,14 +106,12 @@ class _Table(NamedTuple):
     batch: int  # restarts that fit in one block together
     passes: int  # in one call: enough to hide its cost, and few enough to heed Ctrl-C
     blocks: int  # on each device
-    pool: ThreadPoolExecutor
     threads: int
 
     def map(self, f: Callable[..., Any], *jobs: Any) -> list[Any]:
-        """Compiled calls side by side: XLA shares a block's small operations badly among cores."""
-        if min(self.threads, len(jobs[0])) == 1:
+        if self.threads == 1:
             return list(map(f, *jobs))
-        return list(self.pool.map(devices.precise()(f), *jobs))
+        return devices.side_by_side(lambda job: f(*job), list(zip(*jobs, strict=True)))
 
 
 @dataclass
@@ -136,7 +129,6 @@ def _prepare(
     scale: str | None,
     where: Any,
     mesh: Mesh | None,
-    pool: ThreadPoolExecutor,
 ) -> _Table:
     present, n = np.flatnonzero(w), values.shape[1]
     sample = values[present[:: -(-len(present) // SAMPLE)]].astype(float)
@@ -174,16 +166,16 @@ def _prepare(
             raise ValueError("X holds numbers so large that their squares overflow; rescale it")
 
     share = padded // (len(mesh.local_devices) if mesh else 1)
-    size = devices.block_size(where)
+    size = devices.block_size(where) // 2
     block = devices.block_rows(share, size // (16 * max(k, n)))
     placed = [devices.place(a, where) for a in (x, weights, lengths)]
     rows = lloyd.Rows(*placed, origin=origin, mesh=mesh, block=block)
-    threads = THREADS if size == devices.CPU_BLOCK and not mesh else 1
+    threads = 1 if mesh else devices.lanes(where)
     batch = max(size // (4 * share * max(k, n)), 1)
     passes = min(max(2**14 * size // (share * k * (n + 8)), 1), lloyd.MOST_STEPS)
     kept, blocks = slice(len(present)), -(-(share if mesh else len(present)) // block)
     x, w = x[kept], weights[kept]
-    return _Table(x, w, centre, spread, rows, where, padded, batch, passes, blocks, pool, threads)
+    return _Table(x, w, centre, spread, rows, where, padded, batch, passes, blocks, threads)
 
 
 def _search(

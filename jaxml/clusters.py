@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxml import data, formulas
-from jaxml.features import row_blocks
+from jaxml.blocks import row_blocks
 from jaxml.frames import Columns
 from jaxml.results import GradientCheck, footer, table
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -36,7 +37,11 @@ def _step(
     return cost, gradient, x + layout.flat(change), state
 
 
-@partial(jax.jit, static_argnames=("optimizer", "layout", "room", "keep"))
+@partial(
+    jax.jit,
+    static_argnames=("optimizer", "layout", "room", "keep"),
+    compiler_options=devices.WIDE_VECTORS,
+)
 def _stretch(
     target: Any,
     runs: Any,
@@ -51,14 +56,21 @@ def _stretch(
     rates, x, state = runs
 
     def step(i: Any, carry: Any) -> Any:
-        x, state, _, _, costs, path = carry
+        x, state, before = carry
         rows = target if batches is None else _mini_batch(target, *(b[i] for b in batches))
         update = jax.vmap(partial(_step, rows, optimizer, layout, len(rates)))
         cost, gradient, moved, state = update((rates, x, state))
-        return moved, state, x, gradient, costs.at[i].set(cost), path.at[i].set(x) if keep else path
+        costs, path = (
+            before.costs.at[:, i].set(cost),
+            before.path.at[:, i].set(x) if keep else before.path,
+        )
+        return moved, state, Runs(costs, x, gradient, jnp.sum(gradient * (x - moved), 1), path)
 
-    records = np.zeros((room, len(rates))), jax.numpy.zeros((room * keep, *x.shape))
-    return jax.lax.fori_loop(0, count, step, (x, state, x, x, *records))
+    empty = Runs(
+        jnp.zeros((len(x), room)), x, x, rates, jnp.zeros((len(x), room * keep, x.shape[1]))
+    )
+    x, state, records = jax.lax.fori_loop(0, count, step, (x, state, empty))
+    return (rates, x, state), records
 
 
 def _mini_batch(problem: Problem, index: Any, boost: Any) -> Problem:
@@ -72,7 +84,7 @@ class Runs(NamedTuple):
     ends: np.ndarray  # each run's last θ, flat
     gradients: np.ndarray  # jax.grad there
     promises: np.ndarray  # how far J would fall in one more step, if it were a plane
-    path: np.ndarray  # (steps + 1) × rates × θ, if kept
+    path: np.ndarray  # rates × (steps + 1) × θ, if kept
 
 
 @dataclass(frozen=True)
@@ -91,29 +103,46 @@ class Descent:
         return self.shape.stable_rate if self.shape and self.optimizer is optax.sgd else None
 
     def run(self, rates: np.ndarray, steps: int, keep: bool = False, batches: Any = None) -> Runs:
-        x = np.tile(self.start, (len(rates), 1))
-        state = jax.vmap(lambda rate, x: self.optimizer(rate).init(self.layout.tree(x)))(rates, x)
-        target = self.target if batches is None else Problem.over_theta(batches.J)
-        work = (target.work if batches is None else 100 * batches.size * x.size) * (len(rates) + 8)
+        target, size, where = self.target, len(self.start), self.J and self.J.where
+        work = (target.work if batches is None else 100 * batches.size * size) * (len(rates) + 8)
+        count = 1
+        if isinstance(target, Problem) and work > 2**24 and not target.mesh:
+            count = max(min(devices.lanes(where), len(rates) // 4), 1)
+            target = target.lane() if count > 1 else target
+        target = target if batches is None else Problem.of(batches.J).over_theta(batches.J)
+        lanes = [self._begin(some) for some in np.resize(rates, (count, -(-len(rates) // count)))]
         # Stretches of a fraction of a second leave room for a progress bar and for Ctrl-C.
-        speed = 4e9 * devices.block_size(self.J and self.J.where) / devices.CPU_BLOCK
-        room = int(np.clip(min(speed // work, 2**24 // x.size), 1, 1024))
-        costs, path = np.empty((steps + 1, len(rates))), np.empty(((steps + 1) * keep, *x.shape))
-        ends = gradients = x
+        speed = 4e9 * devices.block_size(where) / devices.CPU_BLOCK
+        room = int(np.clip(min(speed // work, 2**24 // (size * len(rates))), 1, 1024))
+        fixed = {"optimizer": self.optimizer, "layout": self.layout, "room": room, "keep": keep}
+        costs, path = (
+            np.empty((len(rates), steps + 1)),
+            np.empty((len(rates), (steps + 1) * keep, size)),
+        )
         with progress.bar(steps + 1, "steps") as bar:
             for done in range(0, steps + 1, room):  # the extra step measures the last θ
-                count, drawn = min(room, steps + 1 - done), batches and batches.draw(room)
-                x, state, ends, gradients, *records = _stretch(
-                    target, (rates, x, state), count, drawn, self.optimizer, self.layout, room, keep
+                todo, drawn = min(room, steps + 1 - done), batches and batches.draw(room)
+                advance = partial(_stretch, target, count=todo, batches=drawn, **fixed)
+                lanes, records = zip(*devices.side_by_side(advance, lanes), strict=True)
+                last = Runs(
+                    *(np.concatenate(parts)[: len(rates)] for parts in zip(*records, strict=True))
                 )
-                for whole, part in zip((costs, path), records, strict=True):
-                    whole[done : done + count] = np.asarray(part)[:count]
-                bar.update(count)
-        ends, gradients = np.array(ends), np.array(gradients)
-        with np.errstate(all="ignore"):
-            return Runs(
-                costs.T, ends, gradients, np.sum(gradients * (ends - np.asarray(x)), 1), path
-            )
+                costs[:, done : done + todo] = last.costs[:, :todo]
+                path[:, done : done + todo] = last.path[:, :todo]
+                bar.update(todo)
+        return last._replace(costs=costs, path=path)  # pyright: ignore[reportPossiblyUnbound]
+
+    def _begin(self, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
+        def state(rate: Any, x: Any) -> Any:
+            return self.optimizer(rate).init(self.layout.tree(x))
+
+        x = np.tile(self.start, (len(rates), 1))
+        # Plain descent's state is empty, and working that out under vmap would compile a program.
+        return (
+            rates,
+            x,
+            state(1, self.start) if self.optimizer is optax.sgd else jax.vmap(state)(rates, x),
+        )
 
     def good_rate(self) -> float:
         """A rate of about the right size: 1/L where L is known, else the best in a short trial."""
@@ -125,7 +154,7 @@ class Descent:
         return float(rates[np.argmin(ends)]) if ends.min() < costs[0, 0] else 0.01
 
     def judge(self, rates: np.ndarray, runs: Runs, noisy: bool = False) -> outcomes.Verdict:
-        lowest = outcomes.lowest(self.J, self.target, self.shape, runs.costs, runs.ends)
+        lowest = outcomes.lowest(self.J, self.target, self.shape, *runs[:3])
         # Past 2/L a quadratic is sure to blow up, and a loss of bounded slope only by its penalty.
         limit = self.shape.limit if self.shape and self.stable_rate and not noisy else None
         return outcomes.judge(rates, runs.costs, runs.promises, *lowest, limit, noisy)
@@ -145,7 +174,7 @@ def _checked(optimizer: Any, layout: Layout, start: np.ndarray) -> Optimizer:
 
     def one_step(rate: Any, x: Any) -> Any:
         state = optimizer(rate).init(layout.tree(x))
-        return _step(Plain(jax.numpy.sum), optimizer, layout, 1, (rate, x, state))
+        return _step(Plain(jnp.sum), optimizer, layout, 1, (rate, x, state))
 
     # Optimisers that compute the same share a program, and one that has changed does not.
     traced = losses.trace("optimizer", one_step, np.float64(0.1), start)[0]
@@ -183,7 +212,11 @@ def _prepare(
             raise ValueError(f"steps={steps:,} would record more than {MOST_RECORDED:,} numbers")
     devices.agree({"rates": rates, "steps": steps, "init": start}, bound and bound.mesh)
     shape = outcomes.Shape.of(bound) if bound and bound.loss.most_curvature else None
-    target = Problem.over_theta(bound, shape and shape.rows) if bound else plain(J, start, layout)
+    target = (
+        Problem.of(bound, shape and shape.rows).over_theta(bound)
+        if bound
+        else plain(J, start, layout)
+    )
     return Descent(bound, target, start, layout, optimizer, shape), rates, steps
 
 
@@ -255,7 +288,7 @@ def descend(
     def attempt(rates: np.ndarray) -> tuple[np.ndarray, Runs, outcomes.Verdict]:
         runs = descent.run(rates, steps, True, batch_size and _Batches(J, batch_size, seed))
         if batch_size:
-            runs = runs._replace(costs=values(descent.target, runs.path[:, 0])[None])
+            runs = runs._replace(costs=values(descent.target, runs.path[0])[None])
         return rates, runs, descent.judge(rates, runs, noisy=bool(batch_size))
 
     rates, runs, verdict = attempt(np.array([descent.good_rate()]) if rates is None else rates)
@@ -271,7 +304,7 @@ def descend(
         descent.layout.tree(theta),
         float(costs[-1]),
         costs,
-        descent.layout.tree(runs.path[:, 0]),
+        descent.layout.tree(runs.path[0]),
         status,
         None if status == DIVERGED else descent.check(theta, gradient),
         J.names if J else descent.layout.names,

@@ -12,8 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxml import blocks
+
 # Numbers in one block: a CPU wants them in its cache, and a GPU wants enough to stay busy.
 CPU_BLOCK, ACCELERATOR_BLOCK = 2**20, 2**27
+# XLA leaves half of an AVX-512 register unused unless told. It also refuses options that it
+# does not know, so this one is given only to versions that are known to have it.
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512} if jax.__version_info__ < (0, 12) else None
 
 
 @contextmanager
@@ -85,10 +90,29 @@ def block_size(where: Any) -> int:
     return CPU_BLOCK if _devices(where)[0].platform == "cpu" else ACCELERATOR_BLOCK
 
 
+def lanes(where: Any) -> int:
+    """How many compiled calls to run side by side there. XLA shares a block badly among cores."""
+    first, *others = _devices(where)
+    return blocks.THREADS if first.platform == "cpu" and not others else 1
+
+
+def side_by_side(f: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]:
+    """Compiled calls on threads, which do not otherwise see this thread's JAX settings."""
+    if len(jobs) == 1:
+        return [f(jobs[0])]
+    device = jax.config.jax_default_device
+
+    def call(job: Any) -> Any:
+        with precise(), jax.default_device(device):
+            return jax.block_until_ready(f(job))
+
+    return blocks.side_by_side(call, jobs)
+
+
 def block_rows(rows: int, wanted: int) -> int:
     """The longest block of at most `wanted` rows that divides padded rows evenly."""
     fewest = -(-rows // max(wanted, 8))
-    return rows // next(blocks for blocks in range(fewest, rows + 1) if rows % blocks == 0)
+    return rows // next(count for count in range(fewest, rows + 1) if rows % count == 0)
 
 
 def total(
@@ -107,11 +131,11 @@ def total(
         rows = block_rows(len(arrays[0]), wanted)
         if rows == len(arrays[0]):
             return f(*arrays)
-        blocks = [a.reshape(-1, rows, *a.shape[1:]) for a in arrays]
+        stacks = [a.reshape(-1, rows, *a.shape[1:]) for a in arrays]
         traced = jax.jit(f)  # so that the shapes and the loop share one trace
-        shapes = jax.eval_shape(traced, *[block[0] for block in blocks])
+        shapes = jax.eval_shape(traced, *[stack[0] for stack in stacks])
         zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes)
-        return jax.lax.scan(lambda sofar, b: (merge(sofar, traced(*b)), None), zeros, blocks)[0]
+        return jax.lax.scan(lambda sofar, b: (merge(sofar, traced(*b)), None), zeros, stacks)[0]
 
     def on_mesh(*arrays: jax.Array) -> Any:
         if combine is jnp.add:

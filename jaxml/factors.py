@@ -1,6 +1,6 @@
 """Factorisations of the rows: fewer rows for the same cost, and better coordinates to solve in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -10,43 +10,60 @@ import scipy.linalg
 from jax import Array
 
 from jaxml import devices
+from jaxml.blocks import THREADS, side_by_side
 from jaxml.objective import Objective
 from jaxml.problem import Problem
 
+LAPACK: Any = scipy.linalg.lapack
 
-def triangle(J: Objective, index: np.ndarray | None = None, w: Any = None) -> np.ndarray:
+
+def triangle(J: Objective, index: np.ndarray | None = None) -> np.ndarray:
     """R with RᵀR = Σ w [x y]ᵀ[x y] over J's rows, or those at `index`.
 
     Squared loss on R's few rows has the value and the gradient that it has on all of them.
     """
-    terms, y, own = J.rows()
-    w, count, size = own if w is None else w, len(y if index is None else index), J.size + 1
+    if index is None and "triangle" in J.cache:
+        return J.cache["triangle"]
+    terms, y, w = J.rows()
+    count, size = len(y if index is None else index), J.size + 1
+    shift = y[len(y) // 2] * J.features.intercept  # like the terms, y keeps more digits centred
+    step = max(2**16 // size, 4 * size)
 
-    def blocks() -> Iterator[np.ndarray]:
-        step = max(2**17 // size, 4 * size)
-        for start in range(0, count, step):
+    def blocks(starts: range) -> Iterator[np.ndarray]:
+        for start in starts:
             rows = slice(start, start + step) if index is None else index[start : start + step]
-            block = np.column_stack([terms[rows], y[rows]])
+            block = np.concatenate([terms[rows], y[rows, None] - shift], 1)
             yield block if (w[rows] == 1).all() else block * np.sqrt(w[rows])[:, None]
 
-    gram = sum((block.T @ block for block in blocks()), np.zeros((size, size)))
+    def products(starts: range) -> np.ndarray:
+        return sum((block.T @ block for block in blocks(starts)), np.zeros((size, size)))
+
+    starts = range(0, count, step)
+    lanes = [starts[i::THREADS] for i in range(THREADS)] if len(starts) >= 4 * THREADS else [starts]
+    gram = np.sum(side_by_side(products, lanes), 0)
     norms = np.sqrt(np.diag(gram))
     divisor = np.where(norms > 0, norms, 1)
-    scaled = gram / np.outer(divisor, divisor) + np.diag(norms == 0)
-    R, failed = scipy.linalg.lapack.dpotrf(scaled)  # pyright: ignore[reportAttributeAccessIssue]
-    if not failed and np.diag(R).min() > 3e-3:  # then squaring has cost at most five digits
-        R = R * norms
-    else:
-        R = np.zeros((size, size))
-        for block in blocks():
-            R = stacked([R, block])
-    parts = devices.gather(R, J.mesh)
-    return R if len(parts) == 1 else stacked(parts)
+    R, failed = LAPACK.dpotrf(gram / np.outer(divisor, divisor) + np.diag(norms == 0))
+    harmless = not failed and np.diag(R).min() > 3e-3  # squaring has cost at most five digits
+    R = R * norms if harmless else stacked(blocks(starts))
+    R[:, -1] += shift * R[:, 0]
+    R = stacked(devices.gather(R, J.mesh)) if devices.spans_hosts(J.mesh) else R
+    return J.cache.setdefault("triangle", R) if index is None else R
 
 
-def stacked(parts: list[np.ndarray]) -> np.ndarray:
-    """The R of several sets of rows together."""
-    return np.linalg.qr(np.vstack(parts), mode="r")
+def stacked(parts: Iterable[np.ndarray]) -> np.ndarray:
+    """The R of several sets of rows together, by Householder QR of one set at a time."""
+    R = None
+    for part in parts:
+        R = np.zeros((part.shape[1],) * 2, order="F") if R is None else R
+        R = LAPACK.dtpqrt(0, min(16, len(R)), R, part, overwrite_a=True)[0]
+    return np.ascontiguousarray(R)
+
+
+def compressed(J: Objective) -> Any:
+    """Rows to solve a large least-squares problem on, or None where J's own will do."""
+    tall = len(J.terms) > 4 * J.size and J.terms.size > 2**16
+    return as_rows(triangle(J)) if J.loss.quadratic and any(devices.gather(tall, J.mesh)) else None
 
 
 def as_rows(R: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -7,10 +7,7 @@ which span the same functions: the basis. Three vectors describe one model: β o
 """
 
 import math
-import os
 from collections import Counter
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations_with_replacement
@@ -41,27 +38,6 @@ class Map(NamedTuple):
 def times(mix: Any, v: Any) -> Any:
     """mix @ v along v's last axis, where a flat `mix` is a diagonal."""
     return v * mix if mix.ndim == 1 else v @ mix.T
-
-
-def row_blocks(rows: int, width: int) -> list[slice]:
-    """Slices short enough for NumPy's temporaries to stay in the cache."""
-    step = max(2**16 // width, 16)
-    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
-
-
-def in_blocks(f: Callable[[slice], Any], rows: int, width: int) -> list[Any]:
-    """f of each block of rows, on several threads if there are many. Callers look for NaN."""
-
-    def run(blocks: list[slice]) -> list[Any]:
-        with np.errstate(all="ignore"):
-            return [f(block) for block in blocks]
-
-    blocks, threads = row_blocks(rows, width), min(os.cpu_count() or 1, 8)
-    if len(blocks) < 4 * threads:
-        return run(blocks)
-    with ThreadPoolExecutor(threads) as pool:
-        step = -(-len(blocks) // threads)
-        return sum(pool.map(run, (blocks[i : i + step] for i in range(0, len(blocks), step))), [])
 
 
 @lru_cache(16)

@@ -50,12 +50,13 @@ def fit_terms(J: Objective, kept: np.ndarray | None, init: Any = None) -> Fit:
     with devices.together(J.mesh):
         start = J.to_basis(starting_point(J, init, "init")[0])
     devices.agree({"init": start}, J.mesh)
-    problem, span = Problem.over_basis(J), None if kept is None else factors.term_span(J, kept)
+    problem = Problem.of(J, factors.compressed(J))
+    span = None if kept is None else factors.term_span(J, kept)
     solution, trail = solving.solve(problem if span is None else problem.within(span), start, ROOM)
     betas = trail[:, 1:] if span is None else trail[:, 1:] @ span.T
     path = J.to_theta(betas) if kept is None else np.where(kept, J.to_theta(betas), 0)
     beta, theta, status = betas[-1].copy(), path[-1].copy(), newton.STATUSES[solution.status]
-    check = cross_check(J, beta, theta) if status == CONVERGED else None
+    check = cross_check(J, beta, theta, problem) if status == CONVERGED else None
     size = J.size if kept is None else kept.sum()
     note = NOT_UNIQUE.format(solution.rank, size) if solution.rank < size else ""
     ending = status, check, J.names, J.model(beta), devices.describe(J.where), None, note
@@ -110,7 +111,7 @@ def minimizer(J: Objective) -> jax.Array:
     solving.require_room(J.size)
     with jax.default_matmul_precision("highest"):
         J = jax.tree.map(jnp.asarray, J)
-        return J.to_theta(_minimum(Problem.over_basis(J, (J.terms, J.y, J.weights))))
+        return J.to_theta(_minimum(Problem.of(J, (J.terms, J.y, J.weights))))
 
 
 @jax.jit

@@ -1,7 +1,5 @@
 """The gradients derived by hand, in NumPy. They check the costs and share no code with them."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 
@@ -22,16 +20,14 @@ def logistic_error(z: np.ndarray, y: np.ndarray) -> np.ndarray:
     return sign * sigmoid(sign * z)
 
 
-def gradient(
-    times_terms: Callable[[np.ndarray], np.ndarray],
-    error: np.ndarray,
-    w: np.ndarray,
-    theta: np.ndarray,
-    lam: np.ndarray,
-    m: float,
-) -> np.ndarray:
-    """∂J/∂θⱼ = (1/m) Σ w (h − y) xⱼ + (λⱼ/m) θⱼ, where times_terms(v) is Σ v xⱼ for every j."""
-    return times_terms(w * error) / m + lam / m * theta
+def error_sums(error: np.ndarray, X: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """Σ w (h − y) xⱼ for every j."""
+    return (w * error) @ X
+
+
+def gradient(sums: np.ndarray, theta: np.ndarray, lam: np.ndarray, m: float) -> np.ndarray:
+    """∂J/∂θⱼ = (1/m) Σ w (h − y) xⱼ + (λⱼ/m) θⱼ, where λ₀ = 0."""
+    return sums / m + lam / m * theta
 
 
 def nearest(x: np.ndarray, mu: np.ndarray) -> np.ndarray:

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxml import devices, progress
+from jaxml import devices, newton, progress
 from jaxml.objective import Objective, concrete
-from jaxml.problem import Plain, Problem, plain, starting_point, values
+from jaxml.problem import Plain, Problem, plain, slope_of, starting_point, values
 from jaxml.results import GradientCheck, GradientError
 
 EPS = np.finfo(float).eps
@@ -37,44 +37,41 @@ def require(*checks: GradientCheck) -> GradientCheck:
 
 
 def cross_check(
-    J: Objective, beta: np.ndarray, theta: np.ndarray, autodiff: Any = None, run: Any = None
+    J: Objective, beta: np.ndarray, theta: np.ndarray, autodiff: Any = None, w: Any = None
 ) -> GradientCheck | None:
     """A result's check: at its θ on all rows, and at a seeded point on a sample of them.
 
-    `autodiff` is the gradient that the run itself computed there, by whatever shortcut,
-    and `run` is J with the run's own weights and λ, if it was one of a batch.
+    `autodiff` is what the run itself used, by whatever shortcut: its last gradient, or the Problem
+    that it solved. That may be one of a batch, with its own λ and the weights `w` on J's rows.
     """
     if J.loss.derivative is None:
         return None
-    names, point = J.names, _seeded_point(J)
+    names, point, run = J.names, _seeded_point(J), J
+    if w is not None:
+        run = replace(J, weights=w, mass=w.sum(), lam=autodiff.lam[int(J.features.intercept) :])
 
     def at(J: Objective, beta: np.ndarray, theta: np.ndarray, autodiff: Any) -> GradientCheck:
-        if autodiff is None:
-            autodiff = np.asarray(_gradient_at(Problem.over_theta(J), beta, theta))
+        if not isinstance(autodiff, np.ndarray):
+            # β is given beside θ because θ, over raw powers, may hold too few digits to recover it.
+            problem = (autodiff or Problem.of(J)).over_theta(J)
+            autodiff = slope_of(problem.split(), 0 * theta, (beta, theta))[1]
         formula, error = J.by_hand(beta, theta)
         return compare(autodiff, formula, 1e-8 * _size(J, beta, theta, error), names)
 
     # At the minimum a flipped sign or a missing 1/m is invisible, hence the second point.
-    first = at(run or J, beta, theta, autodiff)
+    first = at(run, beta, theta, autodiff)
     return require(first, at(_sample(J), J.to_basis(point), point, None))
 
 
-def cross_check_one(
-    J: Objective, one: Problem, w: np.ndarray, beta: np.ndarray
+def cross_check_batch(
+    J: Objective, batch: Problem, found: Any, weights: Callable[[int], np.ndarray]
 ) -> GradientCheck | None:
-    """The check of one problem from a batch, whose rows stand for J's with the weights w."""
-    if J.loss.derivative is None:
-        return None
-    theta, lam = J.to_theta(beta), one.lam[int(J.features.intercept) :]
-    autodiff = _gradient_at(replace(one, inner=J.to_basis, outer=np.ones(J.size)), beta, theta)
-    run = replace(J, weights=w, mass=w.sum(), lam=lam, _placed={})
-    return cross_check(J, beta, theta, np.asarray(autodiff), run)
-
-
-@jax.jit
-def _gradient_at(problem: Problem, beta: Any, theta: Any) -> Any:
-    # β is given beside θ because θ, over raw powers, may hold too few digits to recover it.
-    return problem.slope(0 * theta, origin=(beta, theta))[1]
+    """The check of a batch's first converged fit, if any. weights(i) are set i's on J's rows."""
+    for i, j in np.argwhere(found.status == newton.CONVERGED)[:1]:
+        return cross_check(
+            J, found.x[i, j], J.to_theta(found.x[i, j]), batch.pick(i, j), weights(i)
+        )
+    return None
 
 
 def _sample(J: Objective) -> Objective:
@@ -84,7 +81,7 @@ def _sample(J: Objective) -> Objective:
     index = np.linspace(0, len(J.rows()[1]) - 1, SAMPLE_ROWS).astype(int)
     terms, y, w = devices.gather([a[index] for a in J.rows()], J.mesh)[0]
     rows = {"terms": terms, "y": y, "weights": w, "present": w > 0, "mass": w.sum()}
-    return replace(J, **rows, where=None, _placed={})
+    return replace(J, **rows, where=None, cache={})
 
 
 def _term_sizes(J: Objective) -> np.ndarray:
@@ -131,7 +128,7 @@ def check_gradient(
             raise ValueError("formula must be a function of theta that returns the gradient")
     if bound:
         x, sizes = _seeded_point(J) if theta is None else x, _term_sizes(J)
-        target, names, powers = Problem.over_theta(J), J.names, np.arange(-11, 3)
+        target, names, powers = Problem.of(J).over_theta(J), J.names, np.arange(-11, 3)
         unit = abs(x) + 1 / np.where(sizes > 0, sizes, 1)
         formula = formula or (J.formula if J.loss.derivative else None)
     else:  # nothing is known about the units, so the steps range widely

@@ -31,9 +31,9 @@ def standard_errors(J: Objective, *, robust: bool = False) -> np.ndarray:
 def errors_of(J: Objective, result: Fit, robust: bool = False) -> np.ndarray:
     """`standard_errors`, for a fit that has been made already."""
     assert result.model is not None
-    problem, robust = Problem.over_basis(J), robust or J.loss.most_curvature is None
+    problem, robust = Problem.of(J), robust or J.loss.most_curvature is None
     compressed = factors.as_rows(factors.triangle(J)) if len(J.terms) > 8 * J.size else None
-    frame = factors.Frame(*map(np.asarray, factors.whiten(Problem.over_basis(J, compressed))))
+    frame = factors.Frame(*map(np.asarray, factors.whiten(Problem.of(J, compressed))))
     moments = _moments(problem, frame.span, result.model.beta, robust)
     curvature, squares, mean, loss = map(np.asarray, moments)
     penalty = np.sqrt(problem.lam / J.mass)[:, None] * problem.within(frame.span).outer

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxml import batches, factors, newton, solving
 from jaxml.features import times
-from jaxml.gradcheck import cross_check_one
+from jaxml.gradcheck import cross_check_batch
 from jaxml.objective import Objective
 from jaxml.problem import Problem
 
@@ -27,7 +27,7 @@ def leave_one_out(J: Objective, lams: np.ndarray) -> tuple[np.ndarray, np.ndarra
     batch = batches.own_rows(J, rows, [J.mass])
     batch = replace(batch, lam=(lams[:, None] * J.replace(lam=1).penalties)[None])
     found, held_out = solving.solve_batch(batch), np.zeros(len(lams))
-    cross_check_one(J, batch.pick(0, 0), J.weights, found.x[0, 0])
+    cross_check_batch(J, batch, found, lambda _: J.weights)
     # One set of axes serves λ within a factor of about 1e5 of its own, at little loss of digits.
     with np.errstate(divide="ignore"):
         bands = np.floor(np.log10(lams / lams[lams > 0].min(initial=np.inf)) / 10)
@@ -38,7 +38,7 @@ def leave_one_out(J: Objective, lams: np.ndarray) -> tuple[np.ndarray, np.ndarra
         axes, by_rows, by_penalty = _axes(one)
         curvature = by_rows[:, None] + by_penalty[:, None] * lams[some] / (middle or 1)
         inverse = np.divide(1, J.mass * curvature, out=0 * curvature, where=curvature > 0)
-        held_out[some] = _held_out(Problem.over_basis(J), axes, inverse, found.x[0, some].T)
+        held_out[some] = _held_out(Problem.of(J), axes, inverse, found.x[0, some].T)
     codes = np.where(np.isnan(held_out), newton.DIVERGED, found.status)
     held_out[codes[0] != newton.CONVERGED] = np.nan
     return batches.mean_loss(batch, found.x)[0], held_out, codes

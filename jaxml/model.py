@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from jaxml import data, formulas
-from jaxml.features import Features, in_blocks
+from jaxml.blocks import in_blocks
+from jaxml.features import Features
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,6 +5,7 @@ UPDATED is FAST with a given Hessian and BFGS updates in place of exact ones. CA
 and watches the rows for signs that no minimum exists.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from jax import Array
 
 from jaxml import progress, results
 from jaxml.features import times
-from jaxml.problem import Plain, Problem, batched
+from jaxml.problem import Plain, Problem, batched, slope_of
 
 FAST, UPDATED, CAREFUL = "fast", "updated", "careful"
 MOST_STEPS = {FAST: 60, UPDATED: 30, CAREFUL: 2000}
@@ -56,10 +57,10 @@ def begin(x: Any, hessian: Any = None, room: int = 1) -> State:
     return State(x, real, none, hessian, none, none, *scalars, trail)
 
 
-def _try_step(target: Any, s: State, mode: str, runs: int) -> State:
+def _try_step(target: Any, s: State, slope: Any, mode: str, runs: int) -> State:
     """Evaluate x + step, move there if J fell, and adapt the damping to how well it went."""
     x, starting = s.x + s.step, s.tries == 0
-    cost, gradient = target.slope(x, runs)
+    cost, gradient = slope
     if mode == UPDATED:
         hessian = _bfgs(s.hessian, s.step, gradient - s.gradient)
     elif isinstance(target, Problem) and target.loss.quadratic:
@@ -158,10 +159,10 @@ def _watch(problem: Problem, s: State) -> tuple[Array, Array, Array]:
     return problem.loss.separable & separates, drift > 1e-3, (slope == 0) & (s.cost != 0)
 
 
-def _advance(target: Problem | Plain, before: State, mode: str, runs: int) -> State:
-    s, pivot = _next_step(_try_step(target, before, mode, runs))
+def _advance(target: Problem | Plain, before: State, slope: Any, mode: str, runs: int) -> State:
+    s, pivot = _next_step(_try_step(target, before, slope, mode, runs))
     eps = jnp.finfo(s.x.dtype).eps
-    flat = s.gain <= eps**1.25 * abs(s.cost) + _floor(s)
+    flat = s.gain <= eps ** (1.1 if mode == UPDATED else 1.25) * abs(s.cost) + _floor(s)
     if mode != UPDATED:  # exact steps that no longer help have met the gradient's rounding
         flat |= (s.gain <= eps**0.9 * abs(s.cost)) & (s.gain >= before.gain) & (s.tries > 1)
     # A heavily damped step gains little anywhere, and a saddle needs heavy damping.
@@ -188,20 +189,20 @@ def _advance(target: Problem | Plain, before: State, mode: str, runs: int) -> St
 @batched
 def iterate(target: Problem | Plain, state: State, runs: int, mode: str, tries: Any) -> State:
     """Take steps until the run ends or has made `tries` evaluations in all."""
-    if isinstance(target, Problem) and target.loss.quadratic and mode != UPDATED:
+    if isinstance(target, Problem) and target.loss.quadratic:
         state = state._replace(
             hessian=target.curvature(jnp.zeros(target.size, state.x.dtype), runs)
         )
     return jax.lax.while_loop(
         lambda s: (s.status == RUNNING) & (s.tries < tries),
-        lambda s: _advance(target, s, mode, runs),
+        lambda s: _advance(target, s, target.slope(s.x + s.step, runs), mode, runs),
         state,
     )
 
 
 def run(target: Problem | Plain, state: State, mode: str) -> State:
     """`iterate` to the end, in stretches short enough to show progress and notice Ctrl-C."""
-    hessians = mode != UPDATED and not (isinstance(target, Problem) and target.loss.quadratic)
+    hessians = not (isinstance(target, Problem) and target.loss.quadratic)
     work = target.work * np.size(state.cost) * (4 + hessians * state.x.shape[-1])
     stretch = int(np.clip(2e10 // work, 1, MOST_STEPS[mode]))
     with progress.bar(None, "Newton steps") as bar:
@@ -211,6 +212,26 @@ def run(target: Problem | Plain, state: State, mode: str) -> State:
                 break
             bar.update(stretch)
     return State(*map(np.asarray, state))
+
+
+def refine(problem: Problem, state: State) -> State:
+    """A run in UPDATED mode. Its passes over the rows are all the work, so cores share each."""
+    parts, rowless = (
+        problem.split(),
+        replace(problem, terms=np.zeros((0, 0)), y=None, weights=problem.mass),
+    )
+    with progress.bar(None, "quasi-Newton steps") as bar:
+        while np.any(np.asarray(state.status) == RUNNING):
+            state = _update(rowless, (state, slope_of(parts, np.add(state.x, state.step))))
+            bar.update()
+    return State(*map(np.asarray, state))
+
+
+@jax.jit
+@batched
+def _update(problem: Problem, inputs: tuple[State, Any], runs: int) -> State:
+    after = _advance(problem, *inputs, UPDATED, runs)
+    return jax.tree.map(partial(jnp.where, inputs[0].status == RUNNING), after, inputs[0])
 
 
 def answer(state: State) -> Any:

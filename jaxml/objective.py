@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxml import costs, data, devices, formulas, losses
+from jaxml.blocks import in_blocks
 from jaxml.features import Features, Map
 from jaxml.model import Model
 
@@ -38,7 +39,7 @@ class Objective:
     scale: str | None
     classes: tuple[Any, Any] | None
     where: Any  # a mesh, a device, or None for JAX's default
-    _placed: dict[Any, Any] = field(default_factory=dict)
+    cache: dict[Any, Any] = field(default_factory=dict)  # of what the rows alone decide
 
     def __call__(self, theta: Any) -> jax.Array:
         """J(θ), in the caller's precision."""
@@ -54,18 +55,22 @@ class Objective:
 
     def by_hand(self, beta: np.ndarray, theta: np.ndarray) -> tuple[np.ndarray, float]:
         """The hand-derived gradient where θ is β over the basis, and the size of h − y there."""
-        if self.loss.derivative is None:
+        derivative, (terms, y, w) = self.loss.derivative, self.rows()
+        if derivative is None:
             raise ValueError("this cost has no formula; give jaxml.custom its derivative=")
-        terms, y, w = self.rows()
-        with devices.together(self.mesh), devices.precise(), np.errstate(all="ignore"):
-            error = np.where(w > 0, self.loss.derivative(terms @ beta, y), 0.0)
-            squares = np.sum(w * error**2)
 
-        def times_terms(v: np.ndarray) -> np.ndarray:
-            return self.to_basis.transposed(sum(devices.gather(v @ terms, self.mesh)))
+        def on_block(b: slice) -> np.ndarray:
+            with devices.precise():  # a user's derivative may be written in jax.numpy
+                error = np.where(w[b] > 0, derivative(terms[b] @ beta, y[b]), 0.0)
+            return np.append(formulas.error_sums(error, terms[b], w[b]), np.sum(w[b] * error**2))
 
-        gradient = formulas.gradient(times_terms, error, w, theta, self.penalties, self.mass)
-        return gradient, np.sqrt(sum(devices.gather(squares, self.mesh)) / self.mass)
+        with devices.together(self.mesh):
+            parts = in_blocks(on_block, len(y), self.size // 4 + 1)
+        total = sum(devices.gather(np.sum(parts, 0), self.mesh), np.zeros(1))
+        sums = self.to_basis.transposed(total[:-1])
+        return formulas.gradient(sums, theta, self.penalties, self.mass), np.sqrt(
+            total[-1] / self.mass
+        )
 
     def replace(self, *, lam: Any) -> "Objective":
         """The same cost with another λ, which may be traced. The data is shared."""
@@ -99,10 +104,10 @@ class Objective:
     def placed(self) -> tuple[jax.Array, ...]:
         """The padded rows on the device. They are sent once, and a CPU uses them in place."""
         where = self.where or jax.config.jax_default_device
-        if where not in self._placed:
+        if where not in self.cache:
             arrays = self.terms, self.y, self.weights
-            self._placed[where] = tuple(devices.place(a, self.where) for a in arrays)
-        return self._placed[where]
+            self.cache[where] = tuple(devices.place(a, self.where) for a in arrays)
+        return self.cache[where]
 
     def model(self, beta: np.ndarray) -> Model:
         return Model(self.loss.kind, self.features, beta, self.classes, self.loss.hypothesis)
@@ -117,7 +122,7 @@ class Objective:
         return f"Cost: {self.loss.kind}, {self.size} parameters, scale={self.scale!r}{positive}"
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_placed": {}}
+        return vars(self) | {"cache": {}}
 
     def tree_flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         # Fresh views: JAX remembers a float32 copy of any array it has seen in 32-bit mode.

@@ -73,7 +73,7 @@ def rates_around(good: float, exact: bool) -> np.ndarray:
 
 
 def lowest(
-    J: Objective | None, target: Any, shape: Shape | None, costs: np.ndarray, ends: np.ndarray
+    J: Objective | None, target: Any, shape: Shape | None, costs: Any, ends: Any, gradients: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each run, the minimum that it is heading for (or NaN) and the solver's status there."""
     minima, statuses = np.full(len(costs), np.nan), np.full(len(costs), SLOW, object)
@@ -81,12 +81,16 @@ def lowest(
     def search(x: Any) -> tuple[float, str]:
         if J is not None:
             start = None if x is None else J.to_basis(x)
-            solution = solving.solve(Problem.over_basis(J, shape and shape.rows), start)[0]
+            solution = solving.solve(Problem.of(J, shape and shape.rows), start)[0]
             return float(solution.cost), newton.STATUSES[solution.status]
         return _by_gradients(target, x) if len(x) > MOST_DENSE else local_minimum(target, x)[1:3]
 
     if shape is not None:  # a convex J has one minimum for all
-        minima[:], statuses[:] = search(None)
+        with np.errstate(all="ignore"):  # a run has at least ‖∇J‖² / 2L left to gain
+            left = np.sum(gradients**2, 1) * (shape.stable_rate or 0) / 4
+        close, loss = (left <= 2 * TOLERANCE * costs[:, 0]).any(), shape.J.loss
+        if close or (loss.separable and not solving.sample_overlaps(Problem.of(shape.J))):
+            minima[:], statuses[:] = search(None)
         return minima, statuses
     with np.errstate(invalid="ignore"):
         level = abs(costs[:, -1] - costs[:, -2:][:, 0]) <= 1e-6 * abs(costs).max(1)

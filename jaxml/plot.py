@@ -78,7 +78,9 @@ def cost(
         around = (run if run and run.status != "diverged" else fitting.fit(J)).theta
     centre, layout = starting_point(J, around, "around")
     with devices.precise():
-        target = Problem.over_theta(J) if isinstance(J, Objective) else plain(J, centre, layout)
+        target = (
+            Problem.of(J).over_theta(J) if isinstance(J, Objective) else plain(J, centre, layout)
+        )
     names = J.names if isinstance(J, Objective) else layout.names
     shown = np.arange(min(len(centre), 2)) if parameters is None else np.atleast_1d(parameters)
     if not 0 < len(set(shown) & set(range(len(centre)))) == len(shown) <= 2:

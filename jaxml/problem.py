@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import jax
@@ -43,17 +43,16 @@ class Problem:
     block: int = field(metadata=STATIC)  # how many numbers a block may hold for each run
 
     @classmethod
-    def over_basis(cls, J: Objective, rows: Any = None) -> "Problem":
+    def of(cls, J: Objective, rows: Any = None) -> "Problem":
         """J over β, where it is well conditioned. `rows` stand in for its terms, y and weights."""
         mesh = J.mesh if rows is None else None
         terms, y, w = rows or J.placed()
         arrays = terms, y, w, J.mass, J.penalties, J.to_theta.mix, J.noise, None, None
         return cls(*arrays, J.loss, J.features.intercept, mesh, devices.block_size(terms))
 
-    @classmethod
-    def over_theta(cls, J: Objective, rows: Any = None) -> "Problem":
-        """J over its own θ, as gradient descent needs it."""
-        return replace(cls.over_basis(J, rows), inner=J.to_basis, outer=np.ones(J.size))
+    def over_theta(self, J: Objective) -> "Problem":
+        """The same problem over J's own θ, as gradient descent needs it."""
+        return replace(self, inner=J.to_basis, outer=np.ones(J.size))
 
     @property
     def size(self) -> int:
@@ -71,6 +70,22 @@ class Problem:
             return replace(moved, terms=self.terms @ span)
         return replace(moved, basis=span if self.basis is None else self.basis @ span)
 
+    def lane(self) -> "Problem":
+        """The problem with blocks that fit the cache of one core, to run beside others."""
+        return replace(self, block=self.block // 16)
+
+    def split(self) -> list["Problem"]:
+        """Parts of the rows, one for each lane, whose costs add up to this one."""
+        count = 1 if self.mesh or self.work < 2**20 else devices.lanes(self.terms)
+        if count == 1:
+            return [self]
+        whole, parts = replace(self.lane(), lam=self.lam / count), []
+        terms, y, w = map(np.asarray, (self.terms, self.y, self.weights))  # views, on a CPU
+        for i in range(count):
+            rows = slice(i * len(y) // count, (i + 1) * len(y) // count)
+            parts.append(replace(whole, terms=terms[rows], y=y[rows], weights=w[..., rows]))
+        return jax.device_put(parts, self.terms.device if isinstance(self.terms, Array) else None)
+
     def total(self, f: Callable[..., Any], runs: int = 1, combine: Any = jnp.add) -> Any:
         """Combine f(X, y, w) over blocks sized for `runs` numbers a row beside the terms."""
 
@@ -81,18 +96,20 @@ class Problem:
         arrays = self.terms, self.y, self.weights
         return devices.total(on_block, arrays, wanted, self.mesh, combine)
 
-    def slope(self, x: Array, runs: int = 1, origin: Any = (0, 0)) -> tuple[Array, Array]:
+    def slope(self, x: Array, runs: int = 1, origin: Any = None) -> tuple[Array, Array]:
         """J and jax.grad of J. `origin` is the β and θ that x = 0 stands for."""
         return self.total(lambda *rows: jax.value_and_grad(self._share)(x, *rows, origin), runs)
 
     def value(self, x: Array, runs: int = 1) -> Array:
-        return self.total(lambda *rows: self._share(x, *rows, (0, 0)), runs)
+        return self.total(lambda *rows: self._share(x, *rows, None), runs)
 
     def _share(self, x: Array, X: Array, y: Array, w: Array, origin: Any) -> Array:
         """The cost of one block, with an even share of the penalty."""
-        beta = origin[0] + (x if self.inner is None else self.inner(x))
-        theta, lam = origin[1] + times(self.outer, x), self.lam * (len(X) / len(self.terms))
-        return costs.cost(self.loss.on_rows(w), beta @ X.T, y, w, theta, lam, self.mass)
+        beta, theta = x if self.inner is None else self.inner(x), times(self.outer, x)
+        if origin is not None:
+            beta, theta = origin[0] + beta, origin[1] + theta
+        lam = self.lam * (len(X) / len(self.terms))
+        return costs.cost(self.loss.on_rows(w), jnp.inner(beta, X), y, w, theta, lam, self.mass)
 
     def row_derivatives(self, z: Array, y: Array, w: Array) -> tuple[Array, Array]:
         """w·loss′ / m and w·loss″ / m for each row, by differentiating the cost in z."""
@@ -152,6 +169,18 @@ class Plain:
 
     def curvature(self, x: Array, runs: int = 1) -> Array:
         return jax.hessian(self.function)(x)
+
+
+@partial(jax.jit, compiler_options=devices.WIDE_VECTORS)
+@batched
+def _slope(problem: Problem, point: Any, runs: int) -> tuple[Array, Array]:
+    return problem.slope(point[0], runs, point[1])
+
+
+def slope_of(parts: list[Problem], x: np.ndarray, origin: Any = None) -> list[np.ndarray]:
+    """J and its gradient for a problem or a batch that has been `split`."""
+    shares = devices.side_by_side(lambda part: _slope(part, (x, origin)), parts)
+    return [np.sum(share, 0) for share in zip(*shares, strict=True)]
 
 
 @jax.jit

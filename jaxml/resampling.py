@@ -1,11 +1,12 @@
 """Many fits of one model: one for each group, or for each bootstrap draw."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jaxml import batches, building, data, devices, newton, progress, solving
-from jaxml.gradcheck import cross_check, cross_check_one
+from jaxml.gradcheck import cross_check, cross_check_batch
 from jaxml.objective import Objective
 from jaxml.problem import Problem
 from jaxml.results import Fits
@@ -25,14 +26,14 @@ def fit_groups(J: Objective, groups: Any) -> Fits:
             found = solving.solve_batch(batch, careful=False)
             coefficients[some] = to_raw(found.x[:, 0])
             codes[some], ranks[some] = found.status[:, 0], found.rank[:, 0]
-            if check is None and (good := np.flatnonzero(codes[some] == newton.CONVERGED)).size:
-                w = batches.weights_on(J, [rows[some[good[0]]]])[0]
-                check = cross_check_one(J, batch.pick(good[0], 0), w, found.x[good[0], 0])
+            check = check or cross_check_batch(
+                J, batch, found, partial(batches.weights_of, J, rows, some)
+            )
             bar.update(np.sum(codes == newton.CONVERGED) - bar.n)
         # A group may be hard only because it lies far from the others' centre.
         for i in np.flatnonzero(codes != newton.CONVERGED):
             own = building.alone(J, rows[i])
-            beta, _, codes[i], ranks[i] = solving.solve(Problem.over_basis(own))[0]
+            beta, _, codes[i], ranks[i] = solving.solve(Problem.of(own))[0]
             coefficients[i] = own.features.to_raw()(beta)
             if check is None and codes[i] == newton.CONVERGED:
                 check = cross_check(own, beta, own.to_theta(beta))
@@ -55,7 +56,7 @@ def bootstrap(J: Objective, draws: int = 1000, *, seed: int = 0) -> Fits:
         return np.bincount(random.choice(repeated, len(repeated)), minlength=len(counts))
 
     repeated = np.repeat(np.arange(len(counts)), counts.astype(int) * (J.mass <= 8 * len(counts)))
-    whole = solving.solve(Problem.over_basis(J))[0]
+    whole = solving.solve(Problem.of(J))[0]
     start = whole.x if whole.status == newton.CONVERGED else None
     step, parts, check = int(np.clip(batches.MOST_WEIGHTS // 2 // len(J.weights), 1, 50)), [], None
     with progress.bar(draws, "draws") as bar:
@@ -64,8 +65,7 @@ def bootstrap(J: Objective, draws: int = 1000, *, seed: int = 0) -> Fits:
             w[:, : len(counts)] = [draw() for _ in w]
             batch = batches.weighted(J, w, J.penalties)
             parts.append(found := solving.solve_batch(batch, start))
-            if check is None and (good := np.flatnonzero(found.status == newton.CONVERGED)).size:
-                check = cross_check_one(J, batch.pick(good[0], 0), w[good[0]], found.x[good[0], 0])
+            check = check or cross_check_batch(J, batch, found, w.__getitem__)
             bar.update(min(step, draws - done))
     betas, _, codes, ranks = (np.concatenate(part)[:draws, 0] for part in zip(*parts, strict=True))
     return _fits(J, J.features.to_raw()(betas), codes, ranks, None, check)

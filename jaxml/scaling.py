@@ -3,8 +3,9 @@
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxml.blocks import row_blocks
 from jaxml.devices import gather
-from jaxml.features import row_blocks, times
+from jaxml.features import times
 
 SCALES = (None, "range", "std")
 

@@ -1,6 +1,7 @@
 """Overfitting: how held-out loss changes with λ, with the number of rows, and with the terms."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from jaxml import batches, data, devices, factors, newton, progress, scaling, solving
 from jaxml.features import times
 from jaxml.fitting import ADVICE, fit, fit_terms
-from jaxml.gradcheck import cross_check, cross_check_one
+from jaxml.gradcheck import cross_check, cross_check_batch
 from jaxml.leave_one_out import leave_one_out
 from jaxml.objective import Objective
 from jaxml.problem import Problem
@@ -37,9 +38,10 @@ def cross_validate(J: Objective, lams: Any = None, *, folds: Any = 5, seed: int 
             found, loss = _scored(training, held)
             penalty = np.sum(training.lam * times(training.outer, found.x) ** 2, -1) / 2
             inside = found.cost * training.mass[:, None] - penalty
-            if not parts and np.isfinite(loss[0]).any():
-                best, w = np.nanargmin(loss[0]), J.weights - batches.weights_on(J, rows[:1])[0]
-                cross_check_one(J, training.pick(0, best), w, found.x[0, best])
+            if not parts:
+                cross_check_batch(
+                    J, training, found, lambda i: J.weights - batches.weights_on(J, [rows[i]])[0]
+                )
             parts.append(
                 (np.maximum(inside, -np.inf) + 0 * loss, loss * held.mass[:, None], found.status)
             )
@@ -79,7 +81,7 @@ def _default_lams(J: Objective) -> np.ndarray:
 
 def _typical_curvature(J: Objective, y: np.ndarray, w: np.ndarray) -> float:
     """The mean d² loss / dz² of a user's loss, at a fit with next to no penalty."""
-    problem = Problem.over_basis(J.replace(lam=0))
+    problem = Problem.of(J.replace(lam=0))
     beta = solving.solve(problem)[0].x
     curvature = float(problem.row_derivatives(J.terms @ beta, J.y, J.weights)[1].sum())
     return curvature if 1e-12 < curvature < np.inf else 1.0
@@ -131,9 +133,9 @@ def learning_curve(
     for some, batch in batches.subsets(J, subsets):
         found, loss = _scored(batch, batch)
         betas[some], train[some], codes[some] = found.x[:, 0], loss[:, 0], found.status[:, 0]
-        if check is None and (good := np.flatnonzero(codes[some] == newton.CONVERGED)).size:
-            w = batches.weights_on(J, [subsets[some[good[0]]]])[0]
-            check = cross_check_one(J, batch.pick(good[0], 0), w, found.x[good[0], 0])
+        check = check or cross_check_batch(
+            J, batch, found, partial(batches.weights_of, J, subsets, some)
+        )
     total, by_fold = 0, betas.reshape(len(held), 1, len(sizes), J.size)
     for rows, x in zip(held, by_fold, strict=True):
         batch = batches.weighted(J, batches.weights_on(J, [rows]))

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxml import factors, newton, progress
-from jaxml.newton import CAREFUL, FAST, UPDATED
+from jaxml.newton import CAREFUL, FAST
 from jaxml.problem import Problem
 
 MOST_COLUMNS = 20_000  # of a Hessian: 3.2 GB, and the solver holds several
@@ -91,35 +91,41 @@ def _solution(state: newton.State) -> Solution:
     return Solution(newton.answer(state), state.cost, state.status, (state.metric > 0).sum(-1))
 
 
+def sample_overlaps(problem: Problem) -> bool:
+    """Whether a sample of many rows has one clear minimum, which all of them then have too."""
+    rough = _on_sample(problem, np.zeros(problem.size))
+    return rough is not None and bool(rough.status == newton.CONVERGED and rough.metric.all())
+
+
 def _quickly(problem: Problem, start: np.ndarray, room: int) -> newton.State:
     """Newton's method on the terms as they are. On many rows a sample supplies the Hessian."""
     if problem.noise.max() > 1e-6:  # a column that may be all rounding looks healthy from here
         return newton.begin(start)
-    count = 2 ** int(np.log2(max(64 * problem.size, problem.terms.shape[-2] / 24, 2048)) + 0.5)
-    if problem.terms.ndim == 2 and problem.mesh is None and len(problem.terms) >= 6 * count:
-        batch = problem.lam.ndim == 3
-        rough = newton.run(
-            _sample(problem, count), newton.begin(start[:1] if batch else start), FAST
-        )
-        if (rough.status == newton.CONVERGED).any():
-            x = np.broadcast_to(rough.x, start.shape)
-            hessian = np.broadcast_to(rough.hessian, (*start.shape, problem.size))
-            state = newton.run(problem, newton.begin(x, hessian, room), UPDATED)
-            # The sample may have missed a rare column or class, and then it vouches for nothing.
-            trusted = (rough.status == newton.CONVERGED) & (state.status == newton.CONVERGED)
-            if trusted.mean() > 0.5:
-                return state._replace(status=np.where(trusted, state.status, newton.DOUBTFUL))
+    rough = _on_sample(problem, start)
+    if rough is not None and (rough.status == newton.CONVERGED).any():
+        x = np.broadcast_to(rough.x, start.shape)
+        hessian = np.broadcast_to(rough.hessian, (*start.shape, problem.size))
+        state = newton.refine(problem, newton.begin(x, hessian, room))
+        # The sample may have missed a rare column or class, and then it vouches for nothing.
+        trusted = (rough.status == newton.CONVERGED) & (state.status == newton.CONVERGED)
+        if trusted.mean() > 0.5:
+            return state._replace(status=np.where(trusted, state.status, newton.DOUBTFUL))
     return newton.run(problem, newton.begin(start, None, room), FAST)
 
 
-def _sample(problem: Problem, count: int) -> Problem:
-    """The problem on `count` random rows. The sets of a batch become one, their average."""
-    index = np.sort(np.random.default_rng(0).choice(len(problem.terms), count, replace=False))
+def _on_sample(problem: Problem, start: np.ndarray) -> newton.State | None:
+    """The fit to random rows, where that saves time. A batch's sets become one, their average."""
+    rows = problem.terms.shape[-2]
+    count = 2 ** round(np.log2(max(64 * problem.size, rows / 24, 2048)))
+    if problem.terms.ndim == 3 or problem.mesh or rows < 6 * count:
+        return None
+    index = np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
     terms, y, w = _take((problem.terms, problem.y, problem.weights.T), index)
     w, lam = np.asarray(w).T, problem.lam / np.reshape(problem.mass, (-1, 1, 1)[: problem.lam.ndim])
     if lam.ndim == 3:
-        w, lam = w.mean(0, keepdims=True), lam.mean(0, keepdims=True)
-    return replace(problem, terms=terms, y=y, weights=w, mass=w.sum(-1), lam=lam * w.sum())
+        w, lam, start = w.mean(0, keepdims=True), lam.mean(0, keepdims=True), start[:1]
+    sample = replace(problem, terms=terms, y=y, weights=w, mass=w.sum(-1), lam=lam * w.sum())
+    return newton.run(sample, newton.begin(start), FAST)
 
 
 @jax.jit
