@@ -29,7 +29,7 @@ TOLERANCES = [10.0**-k for k in range(3, 13)]
 
 
 def timed(call):
-    time.sleep(0.05)  # lets the last call's BLAS threads stop spinning
+    time.sleep(0.15)  # lets the last call's BLAS threads stop spinning
     start = time.perf_counter()
     answer = call()
     return time.perf_counter() - start, answer
@@ -88,7 +88,7 @@ def measure(name):
 
 
 def duration(seconds):
-    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
+    return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
 
 
 def row(name):

@@ -128,11 +128,19 @@ def sweep(model, m, n, count, steps, numpy=True):
     )
 
 
-def fit(model, m, n, correlation=0.9, form=np.asarray, weighted=False, degree=1, estimator=False):
+def fit(
+    model,
+    m,
+    n,
+    correlation=0.9,
+    form=np.asarray,
+    weighted=False,
+    degree=1,
+    estimator=False,
+    lam=1.0,
+):
     X, y, labels = synthetic(m, n, correlation)
     X, w = form(X), np.random.default_rng(1).integers(1, 5, m) * 1.0 if weighted else None
-    # statsmodels has no ridge penalty, so it is a peer where none is needed.
-    lam = 0.0 if model == "logistic" and 500 <= m <= 1000 and n < 50 and not estimator else 1.0
 
     def terms():
         if degree == 1:
@@ -171,7 +179,7 @@ def fit(model, m, n, correlation=0.9, form=np.asarray, weighted=False, degree=1,
         return Job(ours, {"Ridge": partial(ridge, float if form is np.float32 else None)})
     peers = {solver: partial(scikit, solver) for solver in ("newton-cholesky", "lbfgs")}
     peers |= {"glum": glum} if find_spec("glum") else {}
-    return Job(ours, peers | ({} if lam else {"statsmodels": statsmodels}))
+    return Job(ours, peers | ({} if lam else {"statsmodels": statsmodels}))  # it has no ridge
 
 
 def frame(library):
@@ -362,7 +370,8 @@ add("logistic sweep, 50,000 × 50, 64 rates, 50 steps", sweep, "logistic", 50_00
 add("linear fit, 500,000 × 100", fit, "linear", 500_000, 100, targets=(1, 2))
 add("logistic fit, 500,000 × 100", fit, "logistic", 500_000, 100, targets=(2, 4))
 add("logistic fit, 500,000 × 100, uncorrelated", fit, "logistic", 500_000, 100, 0.0, targets=(1.3, 2))
-add("logistic fit, 1,000 × 10", fit, "logistic", 1000, 10, targets=(1, 2))
+add("logistic fit, 1,000 × 10", fit, "logistic", 1000, 10, lam=0.0, targets=(1, 2))
+add("logistic fit, 1,000 × 10, λ = 1", fit, "logistic", 1000, 10, targets=(1, 2))
 add("logistic, 5 folds × 20 λ, 100,000 × 50", validation, "logistic", 100_000, 50, 20, targets=(8, 20))
 add("linear, 5 folds × 50 λ, 100,000 × 50", validation, "linear", 100_000, 50, 50, targets=(50, 200))
 add("linear, leave-one-out × 50 λ, 100,000 × 50", validation, "linear", 100_000, 50, 50, "loo", targets=(2, 5))

@@ -12,7 +12,7 @@ from jaxml.objective import Objective, concrete
 from jaxml.problem import Problem, batched
 
 MOST_WEIGHTS = 2**24  # numbers in the weights of one batch
-MOST_STACKED = 2**18  # numbers in the rows of one batch of subsets, which then fits the cache
+MOST_STACKED = 2**20  # numbers in the rows of one batch of subsets
 
 
 def studied(J: Any, tool: str) -> Objective:
@@ -143,7 +143,8 @@ def subsets(J: Objective, rows: Sequence[np.ndarray]) -> Iterator[tuple[np.ndarr
 
 def mean_loss(batch: Problem, x: np.ndarray) -> np.ndarray:
     """J without its penalty, at each set's and variant's x."""
-    return np.array(_values(replace(batch, lam=np.zeros((*x.shape[:2], len(batch.outer)))), x))
+    parts = replace(batch, lam=np.zeros((*x.shape[:2], len(batch.outer)))).split()
+    return np.sum(devices.side_by_side(lambda part: _values(part, x), parts), 0)
 
 
 _values = jax.jit(batched(Problem.value))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from threading import Lock
+from threading import Lock, current_thread
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,12 @@ def row_blocks(rows: int, width: int) -> list[slice]:
     """Slices short enough for NumPy's temporaries to stay in the cache."""
     step = max(2**16 // width, 16)
     return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Keyed on the process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(THREADS, "jaxml")
 
 
 @cache
@@ -40,10 +46,10 @@ def one_blas_thread() -> Iterator[None]:
 
 def side_by_side(f: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]:
     """f of each job, on threads: NumPy and JAX release the interpreter while they compute."""
-    if len(jobs) == 1:
-        return [f(jobs[0])]
-    with one_blas_thread(), ThreadPoolExecutor(THREADS) as pool:
-        return list(pool.map(f, jobs))
+    if len(jobs) == 1 or current_thread().name.startswith("jaxml"):  # a job must not wait for one
+        return list(map(f, jobs))
+    with one_blas_thread():
+        return list(_pool(os.getpid()).map(f, jobs))
 
 
 def in_blocks(f: Callable[[slice], Any], rows: int, width: int) -> list[Any]:
@@ -54,5 +60,7 @@ def in_blocks(f: Callable[[slice], Any], rows: int, width: int) -> list[Any]:
             return [f(block) for block in blocks]
 
     blocks = row_blocks(rows, width)
-    step = max(-(-len(blocks) // THREADS), 8)
+    if len(blocks) < 2 * THREADS:
+        return run(blocks)
+    step = -(-len(blocks) // THREADS)
     return sum(side_by_side(run, [blocks[i : i + step] for i in range(0, len(blocks), step)]), [])

@@ -50,6 +50,12 @@ def fit_terms(J: Objective, kept: np.ndarray | None, init: Any = None) -> Fit:
     with devices.together(J.mesh):
         start = J.to_basis(starting_point(J, init, "init")[0])
     devices.agree({"init": start}, J.mesh)
+    if (
+        J.loss.separable
+        and start.any()
+        and max(devices.gather(abs(J.terms @ start).max(), J.mesh)) > 20
+    ):
+        start = 0 * start  # rows so far out have no curvature left, and could hide a separation
     problem = Problem.of(J, factors.compressed(J))
     span = None if kept is None else factors.term_span(J, kept)
     solution, trail = solving.solve(problem if span is None else problem.within(span), start, ROOM)

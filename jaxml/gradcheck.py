@@ -22,7 +22,7 @@ def compare(
 ) -> GradientCheck:
     """Two flat gradients, each entry to its own absolute tolerance. NaN fails."""
     gap = abs(autodiff - formula)
-    wrong = np.flatnonzero(~(np.isfinite(gap) & (gap <= tolerance)))
+    (wrong,) = np.nonzero(~(np.isfinite(gap) & (gap <= tolerance)))
     error = _relative(gap, autodiff, formula, 1e8 * tolerance)
     status = "failed" if len(wrong) else "passed"
     return GradientCheck(status, wrong, autodiff, formula, None, error, names)
@@ -46,21 +46,26 @@ def cross_check(
     """
     if J.loss.derivative is None:
         return None
-    names, point, run = J.names, _seeded_point(J), J
+    names, sizes, run = J.names, _term_sizes(J), J
+    point = _seeded_point(J, sizes)
     if w is not None:
         run = replace(J, weights=w, mass=w.sum(), lam=autodiff.lam[int(J.features.intercept) :])
 
-    def at(J: Objective, beta: np.ndarray, theta: np.ndarray, autodiff: Any) -> GradientCheck:
-        if not isinstance(autodiff, np.ndarray):
-            # β is given beside θ because θ, over raw powers, may hold too few digits to recover it.
-            problem = (autodiff or Problem.of(J)).over_theta(J)
-            autodiff = slope_of(problem.split(), 0 * theta, (beta, theta))[1]
-        formula, error = J.by_hand(beta, theta)
-        return compare(autodiff, formula, 1e-8 * _size(J, beta, theta, error), names)
+    def by_autodiff(problem: Problem, beta: np.ndarray, theta: np.ndarray) -> Any:
+        # β is given beside θ because θ, over raw powers, may hold too few digits to recover it.
+        return slope_of(problem.over_theta(J).split(), 0 * theta, (beta, theta))[1]
 
+    def at(J: Objective, beta: np.ndarray, theta: np.ndarray, autodiff: Any) -> GradientCheck:
+        formula, error = J.by_hand(beta, theta)
+        tolerance = 1e-8 * _size(J, beta, theta, error, sizes)
+        return compare(np.asarray(autodiff), formula, tolerance, names)
+
+    if not isinstance(autodiff, np.ndarray):
+        autodiff = by_autodiff(autodiff or Problem.of(J), beta, theta)
     # At the minimum a flipped sign or a missing 1/m is invisible, hence the second point.
-    first = at(run, beta, theta, autodiff)
-    return require(first, at(_sample(J), J.to_basis(point), point, None))
+    sample, elsewhere = _sample(J), (J.to_basis(point), point)
+    second = by_autodiff(Problem.of(sample), *elsewhere)  # JAX works on both while NumPy does
+    return require(at(run, beta, theta, autodiff), at(sample, *elsewhere, second))
 
 
 def cross_check_batch(
@@ -89,9 +94,9 @@ def _term_sizes(J: Objective) -> np.ndarray:
     return type(J.to_basis)(*map(abs, J.to_basis)).transposed(J.norms)
 
 
-def _seeded_point(J: Objective) -> np.ndarray:
+def _seeded_point(J: Objective, sizes: np.ndarray) -> np.ndarray:
     """A θ away from zero in which every term has a like share of a z of ordinary size."""
-    sizes, reach = _term_sizes(J), 1.0
+    reach = 1.0
     if J.loss.quadratic:
         reach = max(devices.gather(max(J.y.max(), -J.y.min()), J.mesh)) or 1.0
     entries = np.sin(1.0 + 2.4 * np.arange(J.size))  # as good as random, and costs no generator
@@ -99,7 +104,9 @@ def _seeded_point(J: Objective) -> np.ndarray:
     return reach * entries / (np.sqrt(J.size) * np.where(sizes > 0, sizes, 1))
 
 
-def _size(J: Objective, beta: np.ndarray, theta: np.ndarray, error: float) -> np.ndarray:
+def _size(
+    J: Objective, beta: np.ndarray, theta: np.ndarray, error: float, sizes: Any
+) -> np.ndarray:
     """The size of what is added up in each entry of the gradient, which sets its rounding."""
     nudge = 1e-5 * (J.norms @ abs(beta))  # rounding in z matters where h − y is next to nothing
     if J.loss.most_curvature is not None:
@@ -107,7 +114,7 @@ def _size(J: Objective, beta: np.ndarray, theta: np.ndarray, error: float) -> np
     elif J.loss.derivative is not None:
         error += abs(J.by_hand(beta + nudge * (np.arange(J.size) == 0), theta)[1] - error)
         error += 1e-6 * np.nan_to_num(J.by_hand(0 * beta, theta)[1], posinf=0)
-    return error * _term_sizes(J) + J.penalties / J.mass * abs(theta)
+    return error * sizes + J.penalties / J.mass * abs(theta)
 
 
 @devices.precise()
@@ -127,7 +134,8 @@ def check_gradient(
         if formula is not None and not callable(formula):
             raise ValueError("formula must be a function of theta that returns the gradient")
     if bound:
-        x, sizes = _seeded_point(J) if theta is None else x, _term_sizes(J)
+        sizes = _term_sizes(J)
+        x = _seeded_point(J, sizes) if theta is None else x
         target, names, powers = Problem.of(J).over_theta(J), J.names, np.arange(-11, 3)
         unit = abs(x) + 1 / np.where(sizes > 0, sizes, 1)
         formula = formula or (J.formula if J.loss.derivative else None)
@@ -142,7 +150,7 @@ def check_gradient(
         rounding = np.where(kink, 0, doubt)
         if bound and J.loss.derivative:
             beta = J.to_basis(x)
-            rounding = 1e-13 * _size(J, beta, x, J.by_hand(beta, x)[1])
+            rounding = 1e-13 * _size(J, beta, x, J.by_hand(beta, x)[1], sizes)
         return _verdict(autodiff, by_hand, numeric, doubt, kink, rounding, names)
 
 
@@ -219,4 +227,4 @@ def _verdict(
 
 def _relative(gap: np.ndarray, a: np.ndarray, b: np.ndarray, floor: Any) -> float:
     size = np.maximum(np.maximum(abs(a), abs(b)), floor)
-    return float(np.max(gap / np.where(size == 0, 1, size)))
+    return float((gap / (size + (size == 0))).max())

@@ -86,7 +86,8 @@ def users(loss: Any, derivative: Any, hypothesis: Any) -> Loss:
             f" but for {len(z)} rows it returned {shape}"
         )
     if derivative is not None:
-        with precise(), np.errstate(all="ignore"):
+        derivative = precise()(derivative)  # it may be written in jax.numpy
+        with np.errstate(all="ignore"):
             if np.shape(derivative(z, z)) != z.shape:
                 raise ValueError("derivative(z, y) must return one number per row")
     return Loss("custom", value, derivative, hypothesis)

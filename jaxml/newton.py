@@ -40,20 +40,22 @@ class State(NamedTuple):
     stalls: Any  # times there was nothing to gain, yet no minimum
     first: Any  # the start's cost
     least: Any  # entries of x smaller than this count as zero
+    tolerance: Any  # the part of J that a converged run may have left to gain
     tries: Any
     taken: Any
     status: Any
     trail: Any  # J and x at each step taken, as far as there is room
 
 
-def begin(x: Any, hessian: Any = None, room: int = 1) -> State:
+def begin(x: Any, hessian: Any = None, room: int = 1, tolerance: float | None = None) -> State:
     """The state before the first evaluation. x may have a batch's leading axes."""
     xp = jnp if isinstance(x, jax.Array) else np
     *batch, n = x.shape
     real, whole, none = xp.zeros(batch, x.dtype), xp.zeros(batch, np.int32), xp.zeros_like(x)
     hessian = xp.zeros((*batch, n, n), x.dtype) if hessian is None else hessian
     trail = xp.zeros((*batch, room, n + 1), x.dtype)
-    scalars = real, real, whole, whole, real, 1e-6 * abs(x), whole, whole, whole
+    wanted = real + (tolerance or np.finfo(x.dtype).eps ** 1.25)
+    scalars = real, real, whole, whole, real, 1e-6 * abs(x), wanted, whole, whole, whole
     return State(x, real, none, hessian, none, none, *scalars, trail)
 
 
@@ -162,7 +164,7 @@ def _watch(problem: Problem, s: State) -> tuple[Array, Array, Array]:
 def _advance(target: Problem | Plain, before: State, slope: Any, mode: str, runs: int) -> State:
     s, pivot = _next_step(_try_step(target, before, slope, mode, runs))
     eps = jnp.finfo(s.x.dtype).eps
-    flat = s.gain <= eps ** (1.1 if mode == UPDATED else 1.25) * abs(s.cost) + _floor(s)
+    flat = s.gain <= s.tolerance * abs(s.cost) + _floor(s)
     if mode != UPDATED:  # exact steps that no longer help have met the gradient's rounding
         flat |= (s.gain <= eps**0.9 * abs(s.cost)) & (s.gain >= before.gain) & (s.tries > 1)
     # A heavily damped step gains little anywhere, and a saddle needs heavy damping.
@@ -170,11 +172,12 @@ def _advance(target: Problem | Plain, before: State, slope: Any, mode: str, runs
     stalled, ends = flat & ~settled, []
     if mode != CAREFUL:
         assert isinstance(target, Problem)
-        unseen = (s.metric == 0).any() & (target.loss.most_curvature is None)
-        ends = [(~(pivot > eps**0.55) | unseen, DOUBTFUL)]
+        # No curvature at all is harmless in a column of zeros, and a warning anywhere else.
+        unseen = (s.metric == 0) & ((s.x != 0) | (target.loss.most_curvature is None))
+        ends = [(~(pivot > eps**0.55) | unseen.any(), DOUBTFUL)]
     elif isinstance(target, Problem) and not target.loss.quadratic:
         separates, drifts, plateau = _watch(target, s)
-        runs_off = drifts & (flat | (s.gain <= eps**1.25 * abs(s.first)))
+        runs_off = drifts & (flat | (s.gain <= s.tolerance * abs(s.first)))
         settled, stalled = settled & ~drifts, stalled | runs_off
         ends = [(separates | (runs_off & (s.stalls >= 12)), SEPARATED), (plateau & flat, SLOW)]
     spent = (s.stalls >= 12) | (s.tries >= MOST_STEPS[mode])
@@ -204,11 +207,11 @@ def run(target: Problem | Plain, state: State, mode: str) -> State:
     """`iterate` to the end, in stretches short enough to show progress and notice Ctrl-C."""
     hessians = not (isinstance(target, Problem) and target.loss.quadratic)
     work = target.work * np.size(state.cost) * (4 + hessians * state.x.shape[-1])
-    stretch = int(np.clip(2e10 // work, 1, MOST_STEPS[mode]))
+    stretch = min(max(20_000_000_000 // work, 1), MOST_STEPS[mode])
     with progress.bar(None, "Newton steps") as bar:
         for tries in range(stretch, MOST_STEPS[mode] + stretch, stretch):
             state = iterate(target, state, mode=mode, tries=tries)
-            if np.all(np.asarray(state.status) != RUNNING):
+            if (np.asarray(state.status) != RUNNING).all():
                 break
             bar.update(stretch)
     return State(*map(np.asarray, state))
@@ -242,4 +245,6 @@ def answer(state: State) -> Any:
 
 def steps(state: State) -> np.ndarray:
     """The steps of one finished run, as rows of J and x."""
-    return np.vstack([state.trail[: state.taken][:-1], np.append(state.cost, answer(state))])
+    trail = state.trail[: state.taken].copy()
+    trail[-1, 1:] = answer(state)
+    return trail

@@ -60,13 +60,14 @@ class Objective:
             raise ValueError("this cost has no formula; give jaxml.custom its derivative=")
 
         def on_block(b: slice) -> np.ndarray:
-            with devices.precise():  # a user's derivative may be written in jax.numpy
-                error = np.where(w[b] > 0, derivative(terms[b] @ beta, y[b]), 0.0)
-            return np.append(formulas.error_sums(error, terms[b], w[b]), np.sum(w[b] * error**2))
+            error = np.where(w[b] > 0, derivative(terms[b] @ beta, y[b]), 0.0)
+            return np.concatenate(
+                [formulas.error_sums(error, terms[b], w[b]), [w[b] * error @ error]]
+            )
 
         with devices.together(self.mesh):
             parts = in_blocks(on_block, len(y), self.size // 4 + 1)
-        total = sum(devices.gather(np.sum(parts, 0), self.mesh), np.zeros(1))
+        total = sum(devices.gather(sum(parts), self.mesh), np.zeros(1))
         sums = self.to_basis.transposed(total[:-1])
         return formulas.gradient(sums, theta, self.penalties, self.mass), np.sqrt(
             total[-1] / self.mass
@@ -101,8 +102,10 @@ class Objective:
         count = np.count_nonzero(self.present)
         return self.terms[:count], self.y[:count], self.weights[:count]
 
-    def placed(self) -> tuple[jax.Array, ...]:
+    def placed(self) -> tuple[Any, ...]:
         """The padded rows on the device. They are sent once, and a CPU uses them in place."""
+        if self.where is None and self.terms.size <= 2**15:  # a call takes these quicker itself
+            return self.terms.view(), self.y.view(), self.weights.view()
         where = self.where or jax.config.jax_default_device
         if where not in self.cache:
             arrays = self.terms, self.y, self.weights

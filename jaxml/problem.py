@@ -72,11 +72,15 @@ class Problem:
 
     def lane(self) -> "Problem":
         """The problem with blocks that fit the cache of one core, to run beside others."""
-        return replace(self, block=self.block // 16)
+        return replace(self, block=self.block // (32 if self.lam.ndim == 1 else 16))
 
     def split(self) -> list["Problem"]:
         """Parts of the rows, one for each lane, whose costs add up to this one."""
-        count = 1 if self.mesh or self.work < 2**20 else devices.lanes(self.terms)
+        count = (
+            1
+            if self.mesh or self.terms.ndim == 3 or self.work < 2**20
+            else devices.lanes(self.terms)
+        )
         if count == 1:
             return [self]
         whole, parts = replace(self.lane(), lam=self.lam / count), []
@@ -121,7 +125,7 @@ class Problem:
         """The Hessian: XᵀDX with D the second derivative of each row's loss, and the penalty's."""
 
         def on_block(X: Array, y: Array, w: Array) -> Array:
-            return (X * self.row_derivatives(X @ x, y, w)[1][:, None]).T @ X
+            return (X * self.row_derivatives(jnp.inner(x, X), y, w)[1][:, None]).T @ X
 
         # Many columns make the product itself the large array, so then blocks may be as long.
         roomy = replace(self, block=max(self.block, 2 * runs * self.size**2))
@@ -177,10 +181,10 @@ def _slope(problem: Problem, point: Any, runs: int) -> tuple[Array, Array]:
     return problem.slope(point[0], runs, point[1])
 
 
-def slope_of(parts: list[Problem], x: np.ndarray, origin: Any = None) -> list[np.ndarray]:
+def slope_of(parts: list[Problem], x: np.ndarray, origin: Any = None) -> Any:
     """J and its gradient for a problem or a batch that has been `split`."""
     shares = devices.side_by_side(lambda part: _slope(part, (x, origin)), parts)
-    return [np.sum(share, 0) for share in zip(*shares, strict=True)]
+    return shares[0] if len(parts) == 1 else tuple(np.sum(s, 0) for s in zip(*shares, strict=True))
 
 
 @jax.jit

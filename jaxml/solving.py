@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxml import factors, newton, progress
+from jaxml import devices, factors, newton, progress
 from jaxml.newton import CAREFUL, FAST
 from jaxml.problem import Problem
 
@@ -52,12 +52,13 @@ def solve_batch(batch: Problem, start: Any = None, careful: bool = True) -> Solu
     with progress.bar(out.cost.size, "fits") as bar:
         if not wide:
             require_room(n)
-            variants = _even(shape[1], 2**21 // n**2)
-            sets = _even(shape[0], 2**21 // (n**2 * variants))
-            for i, j in product(range(0, shape[0], sets), range(0, shape[1], variants)):
-                index = slice(i, i + sets), slice(j, j + variants)
-                store(index, _solution(_quickly(batch.pick(*index), start[index], 1)))
-                bar.update(np.sum(out.status[index] == newton.CONVERGED))
+            for pieces in _pieces(batch):
+                states = devices.side_by_side(
+                    lambda i: _quickly(batch.pick(*i), start[i], 1), pieces
+                )
+                for index, state in zip(pieces, states, strict=True):
+                    store(index, _solution(state))
+                    bar.update(np.sum(state.status == newton.CONVERGED))
         for i, j in np.argwhere((out.status != newton.CONVERGED) & careful):
             one = batch.pick(i, j)
             if wide:  # variants that are multiples of one λ share their span
@@ -78,6 +79,25 @@ def require_room(size: int) -> None:
         )
 
 
+def _pieces(batch: Problem) -> list[list[tuple[slice, slice]]]:
+    """Parts of a batch whose Hessians fit in memory, in lists that may run side by side."""
+    (sets, variants), n, lanes = batch.lam.shape[:2], batch.size, devices.lanes(batch.terms)
+    across = _even(variants, 2**21 // n**2)
+    down = _even(sets, 2**21 // (n**2 * across))
+    # Only tiny factorisations may overlap: jaxlib 0.10 hands larger batches of them to its thread
+    # pool and waits there, so several at once can deadlock.
+    share = _even(sets, -(-sets // lanes))
+    if (
+        share * variants * n**3 < 2e5
+        and batch.mesh is None
+        and sets * batch.work > 2**16
+        and batch.work < 2**18
+    ):
+        return [[(slice(i, i + share), slice(None)) for i in range(0, sets, share)]]
+    corners = product(range(0, sets, down), range(0, variants, across))
+    return [[(slice(i, i + down), slice(j, j + across))] for i, j in corners]
+
+
 def _even(count: int, most: int) -> int:
     """The length of the fewest, nearly equal parts of at most `most`."""
     return -(-count // -(-count // max(most, 1)))
@@ -93,7 +113,7 @@ def _solution(state: newton.State) -> Solution:
 
 def sample_overlaps(problem: Problem) -> bool:
     """Whether a sample of many rows has one clear minimum, which all of them then have too."""
-    rough = _on_sample(problem, np.zeros(problem.size))
+    rough = _on_sample(problem, np.zeros(problem.size), None)
     return rough is not None and bool(rough.status == newton.CONVERGED and rough.metric.all())
 
 
@@ -101,11 +121,12 @@ def _quickly(problem: Problem, start: np.ndarray, room: int) -> newton.State:
     """Newton's method on the terms as they are. On many rows a sample supplies the Hessian."""
     if problem.noise.max() > 1e-6:  # a column that may be all rounding looks healthy from here
         return newton.begin(start)
-    rough = _on_sample(problem, start)
+    rough = _on_sample(problem, start, 1e-5)
     if rough is not None and (rough.status == newton.CONVERGED).any():
         x = np.broadcast_to(rough.x, start.shape)
         hessian = np.broadcast_to(rough.hessian, (*start.shape, problem.size))
-        state = newton.refine(problem, newton.begin(x, hessian, room))
+        tolerance = 1e-17 if start.ndim == 1 else 1e-14  # about ten digits of z, or eight
+        state = newton.refine(problem, newton.begin(x, hessian, room, tolerance))
         # The sample may have missed a rare column or class, and then it vouches for nothing.
         trusted = (rough.status == newton.CONVERGED) & (state.status == newton.CONVERGED)
         if trusted.mean() > 0.5:
@@ -113,7 +134,7 @@ def _quickly(problem: Problem, start: np.ndarray, room: int) -> newton.State:
     return newton.run(problem, newton.begin(start, None, room), FAST)
 
 
-def _on_sample(problem: Problem, start: np.ndarray) -> newton.State | None:
+def _on_sample(problem: Problem, start: np.ndarray, tolerance: Any) -> newton.State | None:
     """The fit to random rows, where that saves time. A batch's sets become one, their average."""
     rows = problem.terms.shape[-2]
     count = 2 ** round(np.log2(max(64 * problem.size, rows / 24, 2048)))
@@ -125,7 +146,7 @@ def _on_sample(problem: Problem, start: np.ndarray) -> newton.State | None:
     if lam.ndim == 3:
         w, lam, start = w.mean(0, keepdims=True), lam.mean(0, keepdims=True), start[:1]
     sample = replace(problem, terms=terms, y=y, weights=w, mass=w.sum(-1), lam=lam * w.sum())
-    return newton.run(sample, newton.begin(start), FAST)
+    return newton.run(sample, newton.begin(start, tolerance=tolerance), FAST)
 
 
 @jax.jit
@@ -136,7 +157,9 @@ def _take(arrays: Any, index: np.ndarray) -> Any:
 def _carefully(problem: Problem, start: np.ndarray, room: int) -> tuple[Solution, np.ndarray]:
     frame = factors.Frame(*map(np.asarray, factors.whiten(problem)))
     inside = _within(problem, frame.span)
-    state = newton.run(inside, newton.begin(frame.back @ start, None, room), CAREFUL)
+    # Far out along a separating direction J is flat to the last digit, so start afresh.
+    start = frame.back @ start * (not problem.loss.separable)
+    state = newton.run(inside, newton.begin(start, None, room), CAREFUL)
     solution = _solution(state)._replace(rank=np.count_nonzero(frame.sizes))
     return _mapped(frame.span, solution, newton.steps(state))
 

@@ -161,6 +161,7 @@ def test_partial_separation(m):
         with pytest.raises(jaxml.FitError, match="lam") as caught:
             jaxml.fit(jaxml.logistic(np.c_[X, column], y))
         assert pickle.loads(pickle.dumps(caught.value)).result.status == "separated"
+    assert status(jaxml.logistic(np.c_[X, flag], y), init=[0, 0, 0, 0, 1000]) == "separated"
     assert status(jaxml.logistic(np.c_[X, flag], y, lam=[1, 1, 1, 0])) == "separated"
     assert status(jaxml.logistic(np.c_[X, flag], y, lam=[0, 0, 0, 1e-6])) == "converged"
 

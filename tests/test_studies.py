@@ -148,6 +148,18 @@ def test_each_group_is_fitted_as_if_alone(model, options):
             assert_allclose(coefficients, alone.coefficients, rtol=1e-8, atol=1e-12)
 
 
+def test_many_groups_that_share_a_start():
+    X, y = sample("logistic", 60_000)
+    group = np.arange(60_000) // 100
+    X[group == 590, 0], X[group == 591] = np.median(X[:, 0]), X[group == 591] * [1e4, 1, 1]
+    y[group == 592], y[group == 593] = 1, X[group == 593, 0] > 0
+    fits = jaxml.fit_groups(jaxml.logistic(X, y), group)
+    assert list(np.flatnonzero(fits.statuses != "converged")) == [592, 593]
+    for g in 0, 589, 590, 591:
+        alone = jaxml.fit(jaxml.logistic(X[group == g], y[group == g]))
+        assert_allclose(fits.coefficients[g], alone.coefficients, rtol=1e-9)
+
+
 def test_groups_with_polynomials_in_their_own_hours():
     t, y = sample("linear", 120, 1)
     group = np.arange(120) % 3
