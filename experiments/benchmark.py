@@ -49,13 +49,16 @@ def first_call(call):
     return *timed(call), megabytes("VmHWM") - before
 
 
-def matched(peer, ours, job):
-    """The peer at the loosest tolerance at which it agrees with jaxml, or None."""
+def matched(peer, ours, job, patience):
+    """The peer at the loosest tolerance at which it agrees with jaxml; None if it never does,
+    or if it has already taken longer than `patience` at a looser one."""
     tunable = "tol" in signature(peer).parameters
     for call in [lambda tol=tol: peer(tol=tol) for tol in TOLERANCES] if tunable else [peer]:
         seconds, answer = timed(call)
         if job.gap(ours, answer) <= job.agreement:
             return call, seconds
+        if seconds > patience:
+            break
     return None
 
 
@@ -65,12 +68,13 @@ def measure(name):
         getattr(jaxml, tool)
     jax.devices()
     first, answer, memory = first_call(job.ours)
-    tried = {label: matched(peer, answer, job) for label, peer in job.peers.items()}
-    peers = {label: found for label, found in tried.items() if found}
+    peers, patience = {}, float("inf")
+    for label, peer in job.peers.items():
+        if found := matched(peer, answer, job, patience):
+            peers[label], patience = found, min(patience, 2 * found[1] + 1)
     if job.peers and not peers:
         raise SystemExit(f"no peer agrees with jaxml to {job.agreement:g}")
-    quickest = min((seconds for _, seconds in peers.values()), default=0)
-    calls = {label: c for label, (c, seconds) in peers.items() if seconds < 2 * quickest + 1}
+    calls = {label: call for label, (call, seconds) in peers.items() if seconds < patience}
     calls["jaxml"], started = job.ours, time.perf_counter()
     times = {label: [] for label in calls}
     while len(times["jaxml"]) < 3 or (time.perf_counter() < started + 4):
@@ -97,7 +101,8 @@ def row(name):
         reason = (done.stderr.strip().splitlines() or ["killed"])[-1]
         return f"| {name} | failed: {reason} |"
     found, entry = json.loads(done.stdout.splitlines()[-1]), jobs.JOBS[name]
-    cells = [name, duration(found["first"]), duration(found["warm"]), f"{found['memory']:.0f}"]
+    memory = "" if name.startswith("command") else f"{found['memory']:.0f}"  # another process's
+    cells = [name, duration(found["first"]), duration(found["warm"]), memory]
     if found["peer"] is None:
         return f"| {' | '.join(cells)} | none | | |"
     ratio = found["theirs"] / found["warm"]

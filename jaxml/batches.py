@@ -121,24 +121,40 @@ def subsets(J: Objective, rows: Sequence[np.ndarray]) -> Iterator[tuple[np.ndarr
     Subsets of like size go together, so that a huge one does not pad the others.
     """
     sizes = np.array([len(subset) for subset in rows])
-    lengths, flat = 4 ** np.ceil(np.log2(np.maximum(sizes, 64)) / 2).astype(int), np.hstack(rows)
-    starts = np.cumsum(sizes) - sizes
+    lengths = 4 ** np.ceil(np.log2(np.maximum(sizes, 64)) / 2).astype(int)
+    if J.loss.quadratic:  # long subsets all compress to one size
+        lengths[(sizes > 1024) & (sizes > 4 * J.size)] = J.size + 1
     for length in np.unique(lengths):
         members = np.flatnonzero(lengths == length)
         most = min(len(members), max(MOST_STACKED // (length * J.size), 1))
         count = 2 ** (int(most).bit_length() - 1)  # few shapes; the last batch overlaps instead
         for first in range(0, len(members), count):
             some = members[min(first, len(members) - count) :][:count]
-            if 2 * length > len(J.terms) and length * J.size > MOST_STACKED:  # too large to copy
-                terms, w = J.terms, weights_on(J, [rows[i] for i in some])
-                batch = weighted(J, w)
-            else:
-                slots = np.arange(length)
-                index = flat[starts[some, None] + np.minimum(slots, sizes[some, None] - 1)]
-                terms, w = J.terms.take(index, 0), J.weights[index] * (slots < sizes[some, None])
-                batch = own_rows(J, (terms, J.y[index], w), w.sum(1))
-            factor = rescaling(J, terms, w) if J.penalties.any() else 1
-            yield some, _sized(batch, batch.mass, J.penalties * factor)
+            yield some, _subsets(J, [rows[i] for i in some], length)
+
+
+def _subsets(J: Objective, rows: list[np.ndarray], length: int) -> Problem:
+    sizes, rescale = np.array([len(subset) for subset in rows]), J.scale and J.penalties.any()
+    if sizes.max() > length:
+        each = (_rescaling_of(J, subset) for subset in rows)
+        lam = J.penalties * (np.vstack(list(each)) if rescale else 1)
+        triangles = np.array([factors.triangle(J, subset) for subset in rows])
+        return own_rows(J, factors.as_rows(triangles), [J.weights[s].sum() for s in rows], lam)
+    if 2 * length > len(J.terms) and length * J.size > MOST_STACKED:  # too large to copy
+        w = weights_on(J, rows)
+        return weighted(J, w, J.penalties * (rescaling(J, J.terms, w) if rescale else 1))
+    used = np.arange(length) < sizes[:, None]
+    index = np.repeat([[subset[0]] for subset in rows], length, 1)
+    index[used] = np.concatenate(rows)
+    terms, w = J.terms.take(index, 0), J.weights[index] * used
+    lam = J.penalties * (rescaling(J, terms, w) if rescale else 1)
+    return own_rows(J, (terms, J.y[index], w), w.sum(1), lam)
+
+
+def _rescaling_of(J: Objective, rows: np.ndarray) -> np.ndarray:
+    if 4 * len(rows) > len(J.terms):  # too large to copy
+        return rescaling(J, J.terms, weights_on(J, [rows]))
+    return rescaling(J, J.terms[rows], J.weights[None, rows])
 
 
 def mean_loss(batch: Problem, x: np.ndarray) -> np.ndarray:

@@ -109,10 +109,11 @@ def _build(
         rows = data.row_count(X)
         w = data.weights(weights, rows)
         present = w > 0
-        y = (data.labels if loss.separable else data.vector)("y", y, rows)[present]
+        y = (data.labels if loss.separable else data.vector)("y", y, rows)
+        y, w = (y, w) if present.all() else (y[present], w[present])
         columns = frames.describe(X, present)
     settings = {"degree": degree, "scale": scale, "intercept": intercept, "positive": positive}
-    devices.agree(settings | {"the model": loss.kind, "lam": lam}, mesh)
+    devices.agree(settings | {"the model": loss.kind}, mesh)
     columns = frames.merge(devices.gather(columns, mesh))
     if loss.separable and classes is None:
         classes = data.classes(sum(devices.gather(data.some_labels(y), mesh), []), positive)
@@ -124,19 +125,19 @@ def _build(
     sample = np.concatenate(devices.gather(values[index[:: -(-len(index) // 255) | 1]], mesh))
     with np.errstate(all="ignore"):  # a NaN or an overflow is found and named below
         features = Features.learn(sample, columns, degree, intercept)
-        lam, count = checked_lam(lam, features), devices.padded_count(len(index), mesh)
+        lam, count = checked_lam(lam, features, mesh), devices.padded_count(len(index), mesh)
         with devices.together(mesh):
-            terms, squares = _expand(features, values, index, w[present], count)
+            terms, squares = _expand(features, values, index, w, count)
         to_basis, to_raw = features.from_raw(), features.to_raw()
     if not all(np.isfinite(part).all() for part in (*to_basis, *to_raw)):
         raise ValueError(f"degree={degree} makes the terms of X overflow; lower it or rescale X")
 
     padded_y, padded_w = devices.aligned_zeros(2, count)
-    padded_y[:], padded_y[: len(y)], padded_w[: len(y)] = y[0], y, w[present]
+    padded_y[: len(y)], padded_y[len(y) :], padded_w[: len(y)] = y, y[0], w
     mass, scales = sum(devices.gather(w.sum(), mesh)), np.ones(terms.shape[1])
     to_theta = to_raw
     if scale is not None:
-        mean, scales = scaling.statistics(terms[: len(y)], w[present], scale, mesh, to_basis.mix)
+        mean, scales = scaling.statistics(terms[: len(y)], w, scale, mesh, to_basis.mix)
         shift = mean * (np.arange(len(mean)) > 0) * intercept
         to_basis = Map(to_basis.mix / scales, 0 * shift)
         to_basis = Map(to_basis.mix, -to_basis.transposed(shift))

@@ -1,5 +1,7 @@
 """What each command does: read a file, call the library, and report."""
 
+import atexit
+import gc
 import json
 import os
 import re
@@ -155,6 +157,8 @@ def as_flags(message: str) -> str:
 
 def _start_jax() -> None:
     """Import JAX, and keep its compiled programs in the user's cache for the next run."""
+    gc.disable()  # a run is short, and imports and tracing would set off many vain collections
+    atexit.register(gc.freeze)  # and so would leaving
     import jax
 
     with suppress(OSError, RuntimeError):  # with no home to write in, compile each time

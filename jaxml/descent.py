@@ -208,6 +208,8 @@ def _prepare(
         optimizer, steps = _checked(optimizer, layout, start), data.whole("steps", steps, 0)
         if rates is not None:
             rates = data.grid("rates" if tool == "sweep" else "rate", rates, zero=False)
+        if tool == "descend" and np.size(rates) > 1:
+            raise ValueError("rate must be one number; jaxml.sweep takes several")
         if steps * (len(start) if tool == "descend" else np.size(rates)) > MOST_RECORDED:
             raise ValueError(f"steps={steps:,} would record more than {MOST_RECORDED:,} numbers")
     devices.agree({"rates": rates, "steps": steps, "init": start}, bound and bound.mesh)
@@ -277,8 +279,6 @@ def descend(
     """
     descent, rates, steps = _prepare(J, "descend", init, optimizer, rate, steps)
     J, seed = descent.J, data.whole("seed", seed, 0)
-    if rates is not None and len(rates) > 1:
-        raise ValueError("rate must be one number; jaxml.sweep takes several")
     if batch_size is not None:
         if J is None:
             raise ValueError("batch_size needs a cost with rows, not a plain function")

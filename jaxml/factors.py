@@ -145,10 +145,13 @@ def row_span(problem: Problem) -> np.ndarray:
         root = np.where(lam > 0, np.sqrt(lam), spread)
         # Householder QR is accurate in every row if the largest rows come first.
         order = np.flatnonzero(part)[np.argsort(-spread[part] / root[part], kind="stable")]
-        U, sizes, _ = np.linalg.svd(terms[order] / spread[order, None], full_matrices=False)
-        U = U[:, sizes > 1e-12 * sizes[0]] * (spread[order] / root[order])[:, None]
+        U = terms[order] / spread[order, None]
+        if not lam[part].any():  # without a penalty, a direction that is only rounding must go
+            U, sizes, _ = np.linalg.svd(U, full_matrices=False)
+            U = U[:, sizes > 1e-12 * sizes[0]]
+        U = np.linalg.qr(U * (spread[order] / root[order])[:, None])[0]
         spans.append(np.zeros((len(lam), U.shape[1])))
-        spans[-1][order] = np.linalg.qr(U)[0] / root[order, None]
+        spans[-1][order] = U / root[order, None]
     span = undo_outer(np.hstack([*spans, np.zeros((len(lam), 1))]), 0)
     span = np.pad(span, ((first, 0), (first, -(span.shape[1] + first) % 32)))  # few shapes
     span[:first, :first] = 1

@@ -98,13 +98,23 @@ class Features:
         start, stop = int(self.intercept), self.intercept + X.shape[1]
         out[:, :start] = 1
         # With no intercept nothing could undo a shift, so each term keeps one factor uncentred.
-        np.subtract(X, self.centre * self.intercept, out=out[:, start:stop])
-        out[:, start:stop] *= 1 / self.spread
+        linear, order = (
+            out[:, start:stop],
+            "F" if X.shape[1] < 12 else "K",
+        )  # NumPy likes long loops
+        np.subtract(X, self.centre * self.intercept, out=linear, order=order)
+        np.multiply(linear, 1 / self.spread, out=linear, order=order)
         if self.degree > 1:
             centred = (X - self.centre) / self.spread
             for columns, parents, factors in _products(X.shape[1], self.degree, self.intercept):
                 np.multiply(out[:, parents], centred[:, factors], out=out[:, columns])
         return out
+
+    def combine(self, X: np.ndarray, beta: np.ndarray) -> np.ndarray:
+        """expand(X) @ β, without writing out plain columns."""
+        if self.degree > 1 or not self.intercept:
+            return self.expand(X) @ beta
+        return (X - self.centre) @ (beta[1:] / self.spread) + beta[0]
 
     def to_raw(self) -> Map:
         """β to the coefficients of the raw terms."""

@@ -37,8 +37,8 @@ class Model:
 
     def z(self, values: np.ndarray) -> np.ndarray:
         """`decision` for columns that are already encoded as numbers."""
-        expand, beta = self.features.expand, self.beta
-        z = np.concatenate(in_blocks(lambda b: expand(values[b]) @ beta, len(values), len(beta)))
+        combine, beta = self.features.combine, self.beta
+        z = np.concatenate(in_blocks(lambda b: combine(values[b], beta), len(values), len(beta)))
         if not np.isfinite(z).all():
             data.finite("X", values, self.features.columns.encoded)
             raise ValueError(f"the terms of X overflow in row {np.argmin(np.isfinite(z))}")

@@ -75,7 +75,7 @@ class Objective:
 
     def replace(self, *, lam: Any) -> "Objective":
         """The same cost with another λ, which may be traced. The data is shared."""
-        return dataclasses.replace(self, lam=checked_lam(lam, self.features))
+        return dataclasses.replace(self, lam=checked_lam(lam, self.features, self.mesh))
 
     @property
     def size(self) -> int:
@@ -154,15 +154,17 @@ def concrete(J: Any, tool: str) -> Objective:
     return J if isinstance(J.terms, np.ndarray) else jax.tree.map(np.asarray, J)
 
 
-def checked_lam(lam: Any, features: Features) -> Any:
-    if not isinstance(lam, jax.core.Tracer):
-        lam = data.finite("lam", data.numbers("lam", lam).astype(float))
-        if (lam < 0).any():
-            raise ValueError(f"lam must not be negative, not {lam.min():g}")
+def checked_lam(lam: Any, features: Features, mesh: Mesh | None) -> Any:
     count = len(features.terms) - features.intercept
-    if lam.shape not in ((), (count,)):
-        raise ValueError(
-            f"lam must be one number, or one for each of the {count} terms (the intercept has"
-            f" none), not shape {lam.shape}"
-        )
+    with devices.together(mesh):
+        if not isinstance(lam, jax.core.Tracer):
+            lam = data.finite("lam", data.numbers("lam", lam).astype(float))
+            if (lam < 0).any():
+                raise ValueError(f"lam must not be negative, not {lam.min():g}")
+        if lam.shape not in ((), (count,)):
+            raise ValueError(
+                f"lam must be one number, or one for each of the {count} terms (the intercept has"
+                f" none), not shape {lam.shape}"
+            )
+    devices.agree({"lam": lam}, mesh)
     return lam
