@@ -120,9 +120,8 @@ def _build(
         y = y == classes[1]
     with devices.together(mesh):
         values, index = columns.encode(X, present), np.flatnonzero(present)
-        if len(index) < rows:
-            data.finite("X", values, columns.encoded)
-    sample = np.concatenate(devices.gather(values[index[:: -(-len(index) // 255) | 1]], mesh))
+        sample = data.sample(values, index, 255, columns.encoded)
+    sample = np.concatenate(devices.gather(sample, mesh))
     with np.errstate(all="ignore"):  # a NaN or an overflow is found and named below
         features = Features.learn(sample, columns, degree, intercept)
         lam, count = checked_lam(lam, features, mesh), devices.padded_count(len(index), mesh)

@@ -131,7 +131,8 @@ def _prepare(
     mesh: Mesh | None,
 ) -> _Table:
     present, n = np.flatnonzero(w), values.shape[1]
-    sample = values[present[:: -(-len(present) // SAMPLE)]].astype(float)
+    with devices.together(mesh):
+        sample = data.sample(values, present, SAMPLE, columns.encoded)
     samples, counts, tops = zip(*devices.gather((sample, len(present), w.max()), mesh), strict=True)
     if k > sum(counts):
         raise ValueError(f"k={k} needs as many distinct rows, but X has only {sum(counts)} rows")
@@ -159,10 +160,8 @@ def _prepare(
     for b in row_blocks(len(present), n):
         lengths[b] = np.einsum("ij,ij->i", *[x[b] - origin] * 2)
     with devices.together(mesh):
-        overflow = not np.max([lengths.max(), *spread]) < LARGEST
-        if overflow or len(present) < len(w):
+        if not np.max([lengths.max(), *spread]) < LARGEST:
             data.finite("X", values, columns.encoded)
-        if overflow:
             raise ValueError("X holds numbers so large that their squares overflow; rescale it")
 
     share = padded // (len(mesh.local_devices) if mesh else 1)

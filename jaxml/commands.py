@@ -58,7 +58,7 @@ def fit(options: Namespace) -> None:
     if options.save:
         result.save(options.save)
         rows.notes.append(f"Saved the model as {options.save}.")
-    pictures = {"fit": lambda ax: _fit_picture(result, rows, ax)}
+    pictures: dict[str, Any] = {"fit": lambda ax: _fit_picture(result, rows, ax)}
     if study and auto:
         pictures["validation"] = lambda ax: jaxml.plot.validation(study, ax=ax)
     _draw(options, rows, **pictures)
@@ -162,11 +162,14 @@ def _start_jax() -> None:
     import jax
 
     with suppress(OSError, RuntimeError):  # with no home to write in, compile each time
-        if not jax.config.jax_compilation_cache_dir:
+        if not jax.config.values["jax_compilation_cache_dir"]:
             cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxml"
             cache.mkdir(0o700, parents=True, exist_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(cache))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    import jaxml.fitting  # noqa: F401
+
+    jax.devices()
 
 
 def _reading(options: Namespace) -> dict[str, Any]:
@@ -179,6 +182,8 @@ def _read(options: Namespace, target: str | None = None) -> tables.Table:
         options.out.mkdir(parents=True, exist_ok=True)
     if getattr(options, "save", None):
         _not_input(options, Path(options.save))
+    import duckdb  # noqa: F401 (first, as two threads that import the same modules can collide)
+
     with ThreadPoolExecutor(1) as pool:  # JAX loads while DuckDB parses
         loading = pool.submit(_start_jax)
         chosen = {"target": target, "features": options.features, "text": options.text}

@@ -19,8 +19,8 @@ def array(name: str, value: Any) -> np.ndarray:
         raise ValueError(f"{name} has rows of different lengths") from error
     except TypeError as error:  # what JAX raises for a tracer
         raise ValueError(
-            f"{name} must hold concrete values, not traced ones: build the cost outside jit,"
-            " vmap and grad, and use J(theta) or jaxml.minimizer(J) inside them"
+            f"{name} must hold concrete values, not traced ones: only J(theta) and"
+            " jaxml.minimizer(J) run inside jit, vmap and grad"
         ) from error
 
 
@@ -56,7 +56,7 @@ def _place(bad: np.ndarray, columns: Sequence[str] | None = None) -> str:
     row, *rest = np.unravel_index(np.argmax(bad), bad.shape or (1,))
     if not rest:
         return f"row {row}"
-    return f"row {row}, column {repr(columns[rest[0]]) if columns else rest[0]}"
+    return f"row {row}, column {repr(columns[int(rest[0])]) if columns else rest[0]}"
 
 
 def finite(name: str, values: np.ndarray, columns: Sequence[str] | None = None) -> np.ndarray:
@@ -66,6 +66,16 @@ def finite(name: str, values: np.ndarray, columns: Sequence[str] | None = None) 
         where = f" in {_place(bad, columns)}" if values.ndim else ""
         raise ValueError(f"{name} holds {what}{where}")
     return values
+
+
+def sample(
+    values: np.ndarray, present: np.ndarray, count: int, columns: Sequence[str]
+) -> np.ndarray:
+    """Up to `count` evenly spaced rows among those at the indices `present`, all finite."""
+    rows = values[present[:: -(-len(present) // count) | 1]].astype(float)  # an odd stride
+    if len(present) < len(values) or not np.isfinite(rows).all():
+        finite("X", values, columns)  # no later pass sees the absent rows
+    return rows
 
 
 def matrix(X: Any) -> np.ndarray:

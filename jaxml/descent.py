@@ -80,11 +80,11 @@ def _mini_batch(problem: Problem, index: Any, boost: Any) -> Problem:
 
 
 class Runs(NamedTuple):
-    costs: np.ndarray  # rates × (steps + 1)
-    ends: np.ndarray  # each run's last θ, flat
-    gradients: np.ndarray  # jax.grad there
-    promises: np.ndarray  # how far J would fall in one more step, if it were a plane
-    path: np.ndarray  # rates × (steps + 1) × θ, if kept
+    costs: Any  # rates × (steps + 1)
+    ends: Any  # each run's last θ, flat
+    gradients: Any  # jax.grad there
+    promises: Any  # how far J would fall in one more step, if it were a plane
+    path: Any  # rates × (steps + 1) × θ, if kept
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class Descent:
                 costs[:, done : done + todo] = last.costs[:, :todo]
                 path[:, done : done + todo] = last.path[:, :todo]
                 bar.update(todo)
-        return last._replace(costs=costs, path=path)  # pyright: ignore[reportPossiblyUnbound]
+        return last._replace(costs=costs, path=path)  # pyright: ignore[reportPossiblyUnboundVariable]
 
     def _begin(self, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
         def state(rate: Any, x: Any) -> Any:
@@ -166,7 +166,7 @@ class Descent:
 def _checked(optimizer: Any, layout: Layout, start: np.ndarray) -> Optimizer:
     if optimizer is optax.sgd:
         return optimizer
-    if not callable(optimizer) or not hasattr(optimizer(0.1), "update"):
+    if isinstance(optimizer, optax.GradientTransformation | str | None):
         raise ValueError(
             "optimizer must be a function of the rate, such as optax.adam or"
             " lambda rate: optax.sgd(rate, momentum=0.9), not a built optimiser"
@@ -174,7 +174,7 @@ def _checked(optimizer: Any, layout: Layout, start: np.ndarray) -> Optimizer:
 
     def one_step(rate: Any, x: Any) -> Any:
         state = optimizer(rate).init(layout.tree(x))
-        return _step(Plain(jnp.sum), optimizer, layout, 1, (rate, x, state))
+        return _step(Plain(losses.Traced(jnp.sum, ())), optimizer, layout, 1, (rate, x, state))
 
     # Optimisers that compute the same share a program, and one that has changed does not.
     traced = losses.trace("optimizer", one_step, np.float64(0.1), start)[0]
@@ -208,9 +208,10 @@ def _prepare(
         optimizer, steps = _checked(optimizer, layout, start), data.whole("steps", steps, 0)
         if rates is not None:
             rates = data.grid("rates" if tool == "sweep" else "rate", rates, zero=False)
-        if tool == "descend" and np.size(rates) > 1:
+        count = 1 if rates is None else len(rates)
+        if tool == "descend" and count > 1:
             raise ValueError("rate must be one number; jaxml.sweep takes several")
-        if steps * (len(start) if tool == "descend" else np.size(rates)) > MOST_RECORDED:
+        if steps * (len(start) if tool == "descend" else count) > MOST_RECORDED:
             raise ValueError(f"steps={steps:,} would record more than {MOST_RECORDED:,} numbers")
     devices.agree({"rates": rates, "steps": steps, "init": start}, bound and bound.mesh)
     shape = outcomes.Shape.of(bound) if bound and bound.loss.most_curvature else None
@@ -238,7 +239,7 @@ def sweep(
     """
     descent, rates, steps = _prepare(J, "sweep", init, optimizer, rates, steps)
     if rates is None:
-        exact = descent.stable_rate is not None and descent.J.loss.quadratic
+        exact = bool(descent.J and descent.stable_rate and descent.J.loss.quadratic)
         rates = outcomes.rates_around(descent.good_rate(), exact)
     runs = descent.run(rates, steps)
     verdict = descent.judge(rates, runs)
@@ -311,7 +312,7 @@ def descend(
         model,
         devices.describe(J and J.where),
         float(rates[0]),
-        outcomes.advice(verdict, steps, descent.shape),
+        outcomes.advice(verdict, steps, descent.shape, bool(batch_size) and status != DIVERGED),
     )
     if status == DIVERGED:
         stable = descent.stable_rate

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxml import blocks
@@ -39,7 +40,7 @@ def row_mesh(mesh: Mesh | None) -> Mesh | None:
 
 def home(X: Any, mesh: Mesh | None) -> Any:
     """Where work on X goes: the mesh, else the device X was put on, else None (the default)."""
-    placed = isinstance(X, jax.Array) and not isinstance(X, jax.core.Tracer) and X.committed
+    placed = isinstance(X, jax.Array) and not isinstance(X, Tracer) and X.committed
     return _devices(X)[0] if mesh is None and placed and len(X.devices()) == 1 else mesh
 
 
@@ -71,11 +72,11 @@ def place(array: np.ndarray, where: Any, axis: int = 0) -> jax.Array:
 
 def _devices(where: Any) -> list[Any]:
     """The devices of an array or a mesh, or a device itself. Anything else is on the default."""
-    if isinstance(where, jax.Array) and not isinstance(where, jax.core.Tracer):
+    if isinstance(where, jax.Array) and not isinstance(where, Tracer):
         return list(where.sharding.device_set)
     if isinstance(where, Mesh):
         return list(where.devices.flat)
-    where = where if isinstance(where, jax.Device) else jax.config.jax_default_device
+    where = where if isinstance(where, jax.Device) else jax.default_device.value
     return [where] if isinstance(where, jax.Device) else jax.local_devices(backend=where)[:1]
 
 
@@ -100,7 +101,7 @@ def side_by_side(f: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]:
     """Compiled calls on threads, which do not otherwise see this thread's JAX settings."""
     if len(jobs) == 1:
         return [f(jobs[0])]
-    device = jax.config.jax_default_device
+    device = jax.default_device.value
 
     def call(job: Any) -> Any:
         with precise(), jax.default_device(device):
@@ -145,7 +146,7 @@ def total(
 
     if mesh is None:
         return on_device(*arrays)
-    specs = {"in_specs": PartitionSpec("rows"), "out_specs": PartitionSpec()}
+    specs: Any = {"in_specs": PartitionSpec("rows"), "out_specs": PartitionSpec()}
     return jax.shard_map(on_mesh, mesh=mesh, check_vma=False, **specs)(*arrays)
 
 

@@ -48,7 +48,8 @@ class LinearRegression(base.RegressorMixin, _Regression):
     """Least squares; with `lam`, scikit-learn's Ridge(alpha=lam)."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self.intercept_, self.coef_ = self._fit(jaxml.linear, *_rows(self, X, y), sample_weight)
+        X, y = _rows(self, X, y)
+        self.intercept_, self.coef_ = self._fit(jaxml.linear, X, y, sample_weight)
         return self
 
 

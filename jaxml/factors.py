@@ -74,10 +74,10 @@ def as_rows(R: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 class Frame(NamedTuple):
     """Coordinates u with x = span @ u, in which the terms and the penalty are well conditioned."""
 
-    span: Array  # with a zero column for each direction that J does not depend on
-    back: Array  # x to u
-    directions: Array  # an orthonormal set, in units of each column's spread
-    sizes: Array  # how much J depends on each of them; zero for not at all
+    span: Any  # with a zero column for each direction that J does not depend on
+    back: Any  # x to u
+    directions: Any  # an orthonormal set, in units of each column's spread
+    sizes: Any  # how much J depends on each of them; zero for not at all
 
 
 @jax.jit

@@ -16,7 +16,7 @@ from jaxml.results import CONVERGED, DIVERGED, SEPARATED, SLOW, Fit, FitError
 ROOM = 200  # steps kept in a fit's path
 NOT_UNIQUE = (
     "The coefficients are not unique: the data fix only {} of {} (constant or collinear terms, or"
-    " too few rows).\nThese are the smallest over standardised terms."
+    " too few rows).\nThese are the smallest over centred, standardised terms."
 )
 ADVICE = {
     SEPARATED: "No minimum exists: the classes are separated, wholly or in part (or some rows'"
@@ -34,7 +34,7 @@ def fit(J: Any, *, init: Any = None) -> Fit:
     """The minimum of a cost, or of a plain function from `init`, by Newton's method.
 
     Raises FitError unless the run converged. Where many θ are equally good, it returns the
-    smallest over standardised terms, and the summary says so.
+    smallest over centred, standardised terms, and the summary says so.
     """
     if isinstance(J, Objective):
         return fit_terms(concrete(J, "fit"), None, init)
@@ -78,7 +78,7 @@ def _or_raise(result: Fit) -> Fit:
 def local_minimum(target: Plain, x: np.ndarray) -> tuple[np.ndarray, float, str, np.ndarray]:
     """Newton's method on a plain function: θ, J, the status, and the steps as rows of J and θ."""
     solving.require_room(len(x))
-    trails, reach = [], abs(x).max()
+    trails, reach, status = [], abs(x).max(), SLOW
     for _ in range(5):
         state = newton.run(target, newton.begin(x, None, ROOM), newton.CAREFUL)
         x, status = newton.answer(state), newton.STATUSES[state.status]

@@ -104,9 +104,7 @@ def _seeded_point(J: Objective, sizes: np.ndarray) -> np.ndarray:
     return reach * entries / (np.sqrt(J.size) * np.where(sizes > 0, sizes, 1))
 
 
-def _size(
-    J: Objective, beta: np.ndarray, theta: np.ndarray, error: float, sizes: Any
-) -> np.ndarray:
+def _size(J: Objective, beta: np.ndarray, theta: np.ndarray, error: Any, sizes: Any) -> np.ndarray:
     """The size of what is added up in each entry of the gradient, which sets its rounding."""
     nudge = 1e-5 * (J.norms @ abs(beta))  # rounding in z matters where h − y is next to nothing
     if J.loss.most_curvature is not None:
@@ -150,7 +148,7 @@ def check_gradient(
         rounding = np.where(kink, 0, doubt)
         if bound and J.loss.derivative:
             beta = J.to_basis(x)
-            rounding = 1e-13 * _size(J, beta, x, J.by_hand(beta, x)[1], sizes)
+            rounding = 1e-13 * _size(J, beta, x, J.by_hand(beta, x)[1], _term_sizes(J))
         return _verdict(autodiff, by_hand, numeric, doubt, kink, rounding, names)
 
 
@@ -176,7 +174,7 @@ def _differences(
             points[:, j] += np.concatenate([step, -step])
             sides.append(values(target, points).reshape(2, -1))
             bar.update()
-    up, down = np.moveaxis(sides, 1, 0)
+    up, down = np.stack(sides, 1)
     slopes, bends = (up - down) / (2 * steps), (up + down - 2 * value) / steps
     rounding = 4 * EPS * (abs(up) + abs(down)) / steps
     # A smooth J bends in proportion to the step; what is left of a bend at step zero is a kink.

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 
 from jaxml import costs, formulas
 from jaxml.devices import precise
@@ -67,9 +68,9 @@ def trace(name: str, function: Any, *args: Any) -> tuple[Traced, Any]:
         ) from error
     digest = hashlib.sha1(str(program).encode())
     for constant in program.consts:
-        if isinstance(constant, jax.core.Tracer):
+        if isinstance(constant, Tracer):
             raise ValueError(f"{name} closes over a traced value; call this outside jit and grad")
-        is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
+        is_key = jnp.issubdtype(constant.dtype, jax.dtypes.prng_key)
         digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
     return Traced(function, (id(function), digest.digest())), shape
 

@@ -21,7 +21,7 @@ from jaxml.problem import Plain, Problem, batched, slope_of
 FAST, UPDATED, CAREFUL = "fast", "updated", "careful"
 MOST_STEPS = {FAST: 60, UPDATED: 30, CAREFUL: 2000}
 RUNNING, DOUBTFUL, CONVERGED, SLOW, DIVERGED, SEPARATED = range(6)
-STATUSES = np.array(
+STATUSES: Any = np.array(
     [results.SLOW] * 2 + [results.CONVERGED, results.SLOW, results.DIVERGED, results.SEPARATED],
     object,
 )

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jax.sharding import Mesh
 
 from jaxml import costs, data, devices, formulas, losses
@@ -45,7 +46,8 @@ class Objective:
         """J(θ), in the caller's precision."""
         devices.one_host("J(theta)", self.mesh)
         J, theta = jax.tree.map(jnp.asarray, self), self._shaped(jnp.asarray(theta))
-        z = jnp.matmul(J.terms, J.to_basis(theta), precision="highest")
+        with jax.default_matmul_precision("highest"):  # not TF32
+            z = J.terms @ J.to_basis(theta)
         return costs.cost(J.loss.on_rows(J.weights), z, J.y, J.weights, theta, J.penalties, J.mass)
 
     def formula(self, theta: Any) -> np.ndarray:
@@ -106,7 +108,7 @@ class Objective:
         """The padded rows on the device. They are sent once, and a CPU uses them in place."""
         if self.where is None and self.terms.size <= 2**15:  # a call takes these quicker itself
             return self.terms.view(), self.y.view(), self.weights.view()
-        where = self.where or jax.config.jax_default_device
+        where = self.where or jax.default_device.value
         if where not in self.cache:
             arrays = self.terms, self.y, self.weights
             self.cache[where] = tuple(devices.place(a, self.where) for a in arrays)
@@ -144,7 +146,7 @@ def concrete(J: Any, tool: str) -> Objective:
     """J as the tools need it: float64 NumPy arrays, whatever JAX has done to it since."""
     if not isinstance(J, Objective):
         raise ValueError(f"{tool} needs a cost from jaxml.linear, logistic or custom, not {J!r}")
-    if isinstance(J.terms, jax.core.Tracer) or isinstance(J.lam, jax.core.Tracer):
+    if isinstance(J.terms, Tracer) or isinstance(J.lam, Tracer):
         raise ValueError(f"{tool} cannot run under jit, vmap or grad; jaxml.minimizer(J) can")
     if J.terms.dtype != np.float64:
         raise ValueError(
@@ -157,7 +159,7 @@ def concrete(J: Any, tool: str) -> Objective:
 def checked_lam(lam: Any, features: Features, mesh: Mesh | None) -> Any:
     count = len(features.terms) - features.intercept
     with devices.together(mesh):
-        if not isinstance(lam, jax.core.Tracer):
+        if not isinstance(lam, Tracer):
             lam = data.finite("lam", data.numbers("lam", lam).astype(float))
             if (lam < 0).any():
                 raise ValueError(f"lam must not be negative, not {lam.min():g}")

@@ -34,7 +34,9 @@ class Shape:
         R = factors.triangle(J) if tall else None
         root = J.to_basis.transposed(terms * np.sqrt(w)[:, None] if R is None else R[:, :-1])
         rows = factors.as_rows(R) if R is not None and J.loss.quadratic else None
-        return cls(J, rows, root * np.sqrt(J.loss.most_curvature / J.mass), J.penalties / J.mass)
+        return cls(
+            J, rows, root * np.sqrt((J.loss.most_curvature or 0) / J.mass), J.penalties / J.mass
+        )
 
     @cached_property
     def curvatures(self) -> np.ndarray:
@@ -157,13 +159,15 @@ def judge(
     return Verdict(statuses, int(np.lexsort([final, ~steady])[0]) if steady.any() else None)
 
 
-def advice(verdict: Verdict, steps: int, shape: Shape | None) -> str:
+def advice(verdict: Verdict, steps: int, shape: Shape | None, noisy: bool = False) -> str:
     """What to change, where the best run did not converge."""
     status = None if verdict.best is None else verdict.statuses[verdict.best]
     if status == CONVERGED:
         return ""
     if status == SEPARATED:
         return "The classes are separated, so J has no minimum. Set lam above zero."
+    if noisy and status is None:
+        return "Mini-batches keep J jittering above its minimum: lower the rate or enlarge them."
     cure = "Use a lower rate." if status is None else "Take more steps, or use fit for the minimum."
     if shape is None or len(shape.curvatures) < 2:
         return cure

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from jaxml import data, devices, fitting
 from jaxml.clusters import Clustering
@@ -37,7 +37,7 @@ def sweep(result: Sweep, *, ax: Any = None) -> Axes:
     few, named = len(order) <= MOST_CURVES, set()
     for rank, i in enumerate(order):
         rate, status = result.rates[i], result.statuses[i]
-        (colour, style), label = STYLES[status], f"α = {float(f'{rate:.3g}'):g}: {status}"
+        (colour, style), label = STYLES[str(status)], f"α = {_short(rate)}: {status}"
         look = {"color": colour, "linestyle": style, "linewidth": 1.3}
         if few:
             marks = {"marker": MARKERS[rank % 7], "markersize": 4, "markevery": (rank / 80, 0.2)}
@@ -53,6 +53,10 @@ def sweep(result: Sweep, *, ax: Any = None) -> Axes:
     low = kept.min(initial=start)
     if low > 0 and start > 5 * low:
         ax.set(yscale="log", ylim=(max(low, 1e-12 * start) / 1.3, 4 * start))
+        if start < 100 * low:
+            ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            ax.yaxis.set_major_formatter(lambda value, _: _short(value))
+            ax.minorticks_off()
     elif np.isfinite(start):
         drop = (start - low) or abs(start) or 1
         ax.set_ylim(low - 0.05 * drop, start + 0.5 * drop)
@@ -117,7 +121,9 @@ def cost(
     else:
         levels = np.unique(np.nanquantile(heights, np.linspace(0.05, 0.95, 9) ** 2))
         lines = ax.contour(*grid, heights, levels, colors=BLUE, linewidths=0.8)
-        ax.clabel(lines, levels[2::2], fmt="%.3g", fontsize="small")
+        if reach.max() < 4 * reach.min():  # so that a long valley looks long, and a bowl round
+            ax.set_aspect("equal", "datalim")
+        ax.clabel(lines, levels[2::2], fmt=_short, fontsize="small")
     if run is not None:
         ax.plot(*steps, ".-", color=RED, linewidth=1, zorder=3, label="descent path")
         ax.plot(*(s[:1] for s in steps), "s", color="black", zorder=4, label="start")
@@ -198,11 +204,11 @@ def clusters(result: Clustering, X: Any, *, ax: Any = None) -> Axes:
     """Rows by cluster, with numbered centroids. More than two columns become two principal axes."""
     model, ax = result.model, _axes(ax)
     values = data.finite("X", model.columns.encode(X), model.names)
-    values, centroids, names = values[_some(len(values))], model.centroids, model.names
+    values, centroids, names = values[_some(len(values))], model.centroids, list(model.names)
     labels = model.label(values)
     if len(names) == 1:
         values, centroids = np.c_[values, labels], np.c_[centroids, range(len(centroids))]
-        names = (*names, "cluster")
+        names = [*names, "cluster"]
     elif len(names) > 2:  # in the scaled units, which are those that k-means saw
         scaled = (values - model.centre) / model.spread
         _, sizes, turn = np.linalg.svd(scaled - scaled.mean(0), full_matrices=False)
@@ -248,6 +254,11 @@ def _encoded(result: Fit | Model, X: Any) -> tuple[Model, np.ndarray, tuple[str,
         raise ValueError("this picture needs the fit of a linear, logistic or custom cost")
     columns = model.features.columns
     return model, data.finite("X", columns.encode(X), columns.encoded), columns.encoded
+
+
+def _short(value: Any) -> str:
+    """Three digits, and 4000 rather than 4e+03."""
+    return f"{float(f'{value:.3g}'):g}"
 
 
 def _some(rows: int) -> np.ndarray:

@@ -105,7 +105,7 @@ class Problem:
         return self.total(lambda *rows: jax.value_and_grad(self._share)(x, *rows, origin), runs)
 
     def value(self, x: Array, runs: int = 1) -> Array:
-        return self.total(lambda *rows: self._share(x, *rows, None), runs)
+        return self.total(lambda X, y, w: self._share(x, X, y, w, None), runs)
 
     def _share(self, x: Array, X: Array, y: Array, w: Array, origin: Any) -> Array:
         """The cost of one block, with an even share of the penalty."""
@@ -115,7 +115,7 @@ class Problem:
         lam = self.lam * (len(X) / len(self.terms))
         return costs.cost(self.loss.on_rows(w), jnp.inner(beta, X), y, w, theta, lam, self.mass)
 
-    def row_derivatives(self, z: Array, y: Array, w: Array) -> tuple[Array, Array]:
+    def row_derivatives(self, z: Any, y: Any, w: Any) -> tuple[Array, Array]:
         """w·loss′ / m and w·loss″ / m for each row, by differentiating the cost in z."""
         none, loss = jnp.zeros(()), self.loss.on_rows(w)
         first = jax.grad(lambda z: costs.cost(loss, z, y, w, none, none, self.mass))

@@ -206,7 +206,7 @@ class Selection(_Study):
         ]
         return _lines(
             f"Kept {len(self.kept)} of {len(self.names)} terms: "
-            + (", ".join(self.names[j] for j in self.kept) or "the intercept alone"),
+            + (", ".join(self.names[int(j)] for j in self.kept) or "the intercept alone"),
             table(["terms", "after dropping", "held out", ""], rows),
             footer(self.fit),
         )

@@ -19,7 +19,7 @@ def statistics(
     `w` (…, m) are separate sets of rows, such as folds or groups.
     """
     mix = np.ones(rows.shape[-1]) if mix is None else mix
-    mass = sum(gather(w.sum(-1), mesh))[..., None]
+    mass = np.sum(gather(w.sum(-1), mesh), 0)[..., None]
     mean = sum(gather((w[..., None, :] @ rows)[..., 0, :], mesh)) / mass
     first, second = np.zeros((2, *mean.shape))
     low, high = np.full_like(mean, np.inf), np.full_like(mean, -np.inf)

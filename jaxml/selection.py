@@ -42,9 +42,7 @@ def cross_validate(J: Objective, lams: Any = None, *, folds: Any = 5, seed: int 
                 cross_check_batch(
                     J, training, found, lambda i: J.weights - batches.weights_on(J, [rows[i]])[0]
                 )
-            parts.append(
-                (np.maximum(inside, -np.inf) + 0 * loss, loss * held.mass[:, None], found.status)
-            )
+            parts.append((inside + 0 * loss, loss * held.mass[:, None], found.status))
         train, held_out, codes = map(np.concatenate, zip(*parts, strict=True))
         train, held_out = train.sum(0) / (J.mass * (len(rows) - 1)), held_out.sum(0) / J.mass
     statuses = _worst(codes)
@@ -95,7 +93,7 @@ def _scored(training: Problem, held: Problem, start: Any = None) -> tuple[solvin
     )
 
 
-def _worst(codes: np.ndarray) -> np.ndarray:
+def _worst(codes: np.ndarray) -> Any:
     """One status for each column of folds: converged only if all did."""
     return newton.STATUSES[codes.max(0)]
 
@@ -159,7 +157,7 @@ def select_features(J: Objective, *, folds: Any = 5, seed: int = 0) -> Selection
     small = len(rows) * len(J.weights) <= batches.MOST_WEIGHTS
     kept_splits = list(batches.splits(J, rows)) if small else None
 
-    def losses(candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def losses(candidates: np.ndarray) -> tuple[np.ndarray, ...]:
         splits = kept_splits or batches.splits(J, rows)
         parts = [_without(J, *split, candidates) for split in splits]
         return tuple(map(np.concatenate, zip(*parts, strict=True)))

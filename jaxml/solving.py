@@ -79,9 +79,11 @@ def require_room(size: int) -> None:
         )
 
 
-def _pieces(batch: Problem) -> list[list[tuple[slice, slice]]]:
+def _pieces(batch: Problem) -> list[list[tuple[Any, Any]]]:
     """Parts of a batch whose Hessians fit in memory, in lists that may run side by side."""
     (sets, variants), n, lanes = batch.lam.shape[:2], batch.size, devices.lanes(batch.terms)
+    if batch.terms.ndim == 3 and sets * variants <= 8:  # not worth compiling a batch for
+        return [[index] for index in product(range(sets), range(variants))]
     across = _even(variants, 2**21 // n**2)
     down = _even(sets, 2**21 // (n**2 * across))
     # Only tiny factorisations may overlap: jaxlib 0.10 hands larger batches of them to its thread

@@ -16,12 +16,12 @@ def same(spread, single):
         assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12)
 
 
-def core(model, X, y, w, mesh):
+def core(model, X, y, w, mesh, new):
     J = cost(model, X, y, weights=w, degree=2, scale="range", mesh=mesh)  # dummies² are collinear
     sweep = jaxml.sweep(J.replace(lam=2.0), steps=20)
     assert jaxml.check_gradient(J)
     descent = jaxml.descend(J, 0.5, steps=20)
-    return jaxml.fit(J).theta, sweep.rates, sweep.costs, descent.path
+    return jaxml.fit(J).decision(new), sweep.rates, sweep.costs, descent.path
 
 
 def four_devices():
@@ -29,7 +29,7 @@ def four_devices():
     for model in MODELS:
         X, y = sample(model, 10_007, 2)
         X, w = np.c_[X, X[:, 0] > 1], np.arange(len(y)) % 3
-        same(core(model, X, y, w, mesh), core(model, X, y, w, None))
+        same(core(model, X, y, w, mesh, X), core(model, X, y, w, None, X))
 
     def studies(mesh):
         J, tiny = (
@@ -76,8 +76,8 @@ def two_processes(address, process):
         kind[1500:1600] = "a"
         frame = {"u": X[:, 0], "v": X[:, 1], "kind": kind}
         part = {name: column[mine] for name, column in frame.items()}
-        answers = core(model, part, y[mine], w[mine], mesh)
-        same(answers, core(model, frame, y, w, None))
+        answers = core(model, part, y[mine], w[mine], mesh, frame)
+        same(answers, core(model, frame, y, w, None, frame))
         print(*(answer.tobytes().hex()[-64:] for answer in answers))
     spread = jaxml.kmeans(X[mine], 3, init=X[:3], scale="std", mesh=mesh)
     whole = jaxml.kmeans(X, 3, init=X[:3], scale="std")
@@ -88,7 +88,7 @@ def two_processes(address, process):
     J, spoilt = jaxml.logistic(X, y, mesh=mesh), X * (np.nan if process else 1)
     for message, call in {
         "process 1: X holds NaN": lambda: jaxml.linear(spoilt, y, mesh=mesh),
-        "process 1: X holds NaN ": lambda: jaxml.kmeans(spoilt, 2, mesh=mesh),
+        "1: X holds NaN": lambda: jaxml.kmeans(spoilt, 2, mesh=mesh),
         "process 1: y has": lambda: jaxml.linear(X, y[process:], mesh=mesh),
         "process 1: lam must": lambda: jaxml.linear(X, y, lam=-process, mesh=mesh),
         "more than two": lambda: jaxml.logistic(X, y + process, mesh=mesh),

@@ -12,7 +12,7 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits, load_iris, load_wine
 
 import jaxml
-from jaxml import clustering, costs, formulas, lloyd
+from jaxml import costs, formulas, lloyd
 
 IRIS = load_iris().data
 # Each shape takes its own path: direct distances, and the float32 screen for few and many clusters.
@@ -57,7 +57,7 @@ def test_steps_are_those_of_the_textbook(rows, columns, k):
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_long_run_ends_where_scikit_learn_does(threads, monkeypatch):
-    monkeypatch.setattr(clustering, "THREADS", threads)
+    monkeypatch.setattr(jaxml.devices, "lanes", lambda _: threads)
     X, w = cloud(33_000, 3), np.random.default_rng(1).uniform(0.5, 2, 33_000)
     result = jaxml.kmeans(X, 26, weights=w, init=X[:26], steps=1000)
     peer = KMeans(26, init=X[:26], n_init=1, tol=0, max_iter=1000).fit(X, sample_weight=w)
