@@ -76,19 +76,18 @@ class Problem:
 
     def split(self) -> list["Problem"]:
         """Parts of the rows, one for each lane, whose costs add up to this one."""
-        count = (
-            1
-            if self.mesh or self.terms.ndim == 3 or self.work < 2**20
-            else devices.lanes(self.terms)
-        )
-        if count == 1:
+        if self.mesh or self.terms.ndim == 3 or self.work < 2**20:
             return [self]
+        count = devices.lanes(self.terms)
+        where = self.terms.device if isinstance(self.terms, Array) else None
+        if count == 1:
+            return [jax.device_put(self, where)]  # or a batch's weights would travel at every step
         whole, parts = replace(self.lane(), lam=self.lam / count), []
         terms, y, w = map(np.asarray, (self.terms, self.y, self.weights))  # views, on a CPU
         for i in range(count):
             rows = slice(i * len(y) // count, (i + 1) * len(y) // count)
             parts.append(replace(whole, terms=terms[rows], y=y[rows], weights=w[..., rows]))
-        return jax.device_put(parts, self.terms.device if isinstance(self.terms, Array) else None)
+        return jax.device_put(parts, where)
 
     def total(self, f: Callable[..., Any], runs: int = 1, combine: Any = jnp.add) -> Any:
         """Combine f(X, y, w) over blocks sized for `runs` numbers a row beside the terms."""
