@@ -21,7 +21,7 @@ import numpy as np
 
 from jaxml import spellings
 
-HEAD_BYTES, HEAD_ROWS = 2**20, 200  # where the dialect, the header and the decimal mark are sought
+HEAD_SIZE, HEAD_ROWS = 2**20, 200  # where the dialect, the header and the decimal mark are sought
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 NOT_TABLES = {
     b"PK\x03\x04": "an Excel workbook or a zip archive; save the sheet as CSV",
@@ -29,7 +29,10 @@ NOT_TABLES = {
     b"\x1f\x8b": "compressed; unpack it first",
     b"%PDF": "a PDF document; export the table as CSV",
 }
-TOTAL = r"(?i)[-*= ]*(grand )?(total|totals|totale|totaal|sum|summe|somme|gesamt|insgesamt)[:*= ]*"
+TOTAL = (
+    r"(?i)[-*= ]*(grand )?(totals?|totale|(eind)?totaal|sum|summe|somme|(ins)?gesamt"
+    r"|gesamt(ergebnis|summe)|total g[eé]n[eé]ral)[:*= ]*"
+)
 SUBTOTAL = r"(?i)sub-? ?total.*|.+ total:?"
 SUMMARY = r"(?i)(total|sum|summe)\W.*|(all|overall|average|avg|mean|median|count|min|max)\W*"
 FOOTNOTE = r"(?i)(sources?|notes?)\b.*:|[*#©†`]"
@@ -69,7 +72,7 @@ def tidy(name: str) -> str:
 
 def key(name: str) -> str:
     """What two spellings of one column name have in common."""
-    return tidy(name).casefold()
+    return tidy(name).casefold().removeprefix("# ")  # as NumPy starts a header
 
 
 @contextmanager
@@ -103,13 +106,15 @@ def opened(
             with open(path, "rb") as original, open(source, "wb") as copy:
                 shutil.copyfileobj(original, copy)
         with open(source, "rb") as file:
-            head = file.read(HEAD_BYTES)
+            head = file.read(64)
         if found := [what for start, what in NOT_TABLES.items() if head.startswith(start)]:
             raise ValueError(f"it is {found[0]}")
-        reader = _TextReader(db, folder, {*map(key, expected)}, {*map(key, text)}, decimal)
         try:
-            parquet = head.startswith(b"PAR1") and b"\0" in head
-            sheet = _parquet(db, source) if parquet else reader.read(source, head, encoding)
+            if head.startswith(b"PAR1") and b"\0" in head:
+                sheet = _parquet(db, source)
+            else:
+                reader = _TextReader(db, folder, {*map(key, expected)}, {*map(key, text)}, decimal)
+                sheet = reader.read(source, encoding)
             yield sheet
         except duckdb.Error as error:
             lines = re.split(r"Possible (?:fix|Solution)|\n\n|LINE 1", str(error))[0].splitlines()
@@ -137,34 +142,46 @@ class _TextReader:
     text: set[str]
     decimal: str | None
 
-    def read(self, source: Path, head: bytes, encoding: str | None) -> Sheet:
+    def read(self, source: Path, encoding: str | None) -> Sheet:
         import duckdb
 
-        if encoding is None:
-            # A regular file is parsed where it lies, in parallel and straight into numbers.
-            with suppress(ValueError, duckdb.Error):
-                whole_lines = head if len(head) < HEAD_BYTES else head[: head.rfind(b"\n")]
-                return self._load(whole_lines.decode("utf-8-sig"), source)
-        content, notes = _decode(source.read_bytes(), encoding)
-        sheet = self._load(content, None)
-        sheet.notes[:0] = notes
-        return sheet
-
-    def _load(self, content: str, regular: Path | None) -> Sheet:
-        if not regular:
-            content = content.replace("\r\n", "\n").replace("\r", "\n")
-        lines = list(islice(io.StringIO(content[:HEAD_BYTES], newline=""), HEAD_ROWS))
+        content, found = _decode(source, encoding)
+        if found != "utf_8":  # which is all that DuckDB reads
+            source = self._draft("decoded", content)
+        lines = list(islice(io.StringIO(content[:HEAD_SIZE], newline=None), HEAD_ROWS))
+        del content  # before DuckDB needs the memory
         if "\0" in "".join(lines[:1]):
             raise ValueError("it is not text in a known encoding; name one with --encoding")
-        delimiter, escape = self._dialect(lines)
+        dialect = self._dialect(lines)
+        try:  # a regular file is parsed in parallel and straight into numbers
+            sheet = self._load(source, lines, *dialect, regular=True)
+        except (ValueError, duckdb.Error):
+            sheet = self._load(source, lines, *dialect, regular=False)
+        if found == "cp1252" and not encoding:
+            sheet.notes.insert(0, "Read as Windows-1252; --encoding names another encoding.")
+        return sheet
+
+    def _draft(self, name: str, content: str) -> Path:
+        (self.folder / name).write_text(content, encoding="utf-8", newline="")
+        return self.folder / name
+
+    def _load(
+        self, source: Path, lines: list[str], delimiter: str, escape: str, regular: bool
+    ) -> Sheet:
         rows = _split(lines, delimiter, escape)
         ends, top = list(rows), list(rows.values())
         at = _header(top, self.expected, [end + 1 not in rows for end in ends])
-        names, body = list(map(tidy, top[at])), top[at + 1 :]
+        header, body = top[at], top[at + 1 :]
+        # R's write.table leaves out the cell above its row numbers.
+        if {len(row) for row in body} == {len(header) + 1} and all(row[-1] for row in body):
+            numbered = all(row[0] == str(i + 1) for i, row in enumerate(body))
+            if numbered and (delimiter != "," or lines[ends[at]].startswith('"')):
+                header = ["", *header]
+        names = list(map(tidy, header))
         sheet = Sheet(self.db, names, ["VARCHAR"] * len(names), delimiter)
         samples = [[r[j] for r in body if j < len(r) and r[j]] for j in range(len(names))]
         sheet.decimal = self.decimal or spellings.decimal_mark(samples)
-        options = {"delim": delimiter, "quote": '"', "escape": escape, "header": bool(regular)}
+        options = {"delim": delimiter, "quote": '"', "escape": escape, "header": regular}
         if regular:
             if at or ends[0] > 1 or len(names) == 1:
                 raise ValueError("only a header of several names on the first line is regular")
@@ -175,23 +192,21 @@ class _TextReader:
                     given = [cell for cell in cells if cell not in gaps]
                     if given and key(names[j]) not in self.text and all(map(plain, given)):
                         sheet.types[j] = "DOUBLE"
-            self._create(regular, sheet.types, options)
+            self._create(source, sheet.types, options)
         else:
             if sum(all(map(spellings.is_value, filter(None, row))) for row in top[:at]) > 1:
                 raise ValueError(f"it has a second table, headed {show(top[at])}; keep only one")
             if at:
                 sheet.notes.append(f"Skipped {count(at, 'row')} above the header: {show(top[0])}.")
-            start = sum(map(len, lines[: ends[at]]))
-            draft = self.folder / "body"
-            draft.write_text(f"{content[start:]}\n{END}\n", encoding="utf-8", newline="")
+            with open(source, encoding="utf-8") as file:  # which also makes all line ends alike
+                draft = self._draft("body", "".join([*islice(file, ends[at], None), f"\n{END}\n"]))
             # With no spelling of NULL, it marks only the cells that a short row lacks.
             options |= {"null_padding": True, "parallel": False, "nullstr": "\x01"}
-            width = max(map(len, top)) + 2
-            self._create(draft, ["VARCHAR"] * width, options)
+            sheet.types = ["VARCHAR"] * (max(map(len, top)) + 2)
+            self._create(draft, sheet.types, options)
             if not self.db.execute("DELETE FROM cells WHERE c0 = ?", [END]).fetchone()[0]:
                 raise ValueError('a cell opens a quote (") that is never closed')
-            sheet.types = ["VARCHAR"] * width
-        _drop_gaps(sheet, top[at])
+        _drop_gaps(sheet, header)
         if regular and sheet.empty:
             raise ValueError("a row of NA is not an empty one, and only its text tells which it is")
         _drop_footer(sheet, numeric_first=spellings.mostly_values(samples[0]))
@@ -209,42 +224,41 @@ class _TextReader:
         )
 
     def _dialect(self, lines: list[str]) -> tuple[str, str]:
-        """The delimiter and the escape. Decimal commas fool the sniffer, so it looks twice."""
+        """The delimiter and the escape."""
         import duckdb
 
-        sample, found = "".join(lines[:50]), []
-        for number, version in enumerate([sample.replace(",", ""), sample]):
-            draft = self.folder / f"sample{number}"
-            draft.write_text(version, encoding="utf-8", newline="")
-            with suppress(duckdb.Error):
-                delimiter, escape = self.db.execute(
-                    "SELECT Delimiter, Escape FROM sniff_csv(?, comment = '',"
-                    " all_varchar = true, null_padding = true, ignore_errors = true)",
-                    [str(draft)],
-                ).fetchone()
-                found.append((delimiter, "\\" if escape == "\\" else '"'))
+        # The sniffer takes decimal commas for delimiters, so it sees only the commas at quotes.
+        sample = self._draft("sample", re.sub('(?<!"),(?!")', "", "".join(lines[:50])))
+        delimiter = escape = ","
+        with suppress(duckdb.Error):
+            delimiter, escape = self.db.execute(
+                "SELECT Delimiter, Escape FROM sniff_csv(?, comment = '',"
+                " all_varchar = true, null_padding = true, ignore_errors = true)",
+                [str(sample)],
+            ).fetchone()
+        escape = "\\" if escape == "\\" else '"'
 
-        def even_rows(dialect: tuple[str, str]) -> int:
-            widths = Counter(len(row) for row in _split(lines, *dialect).values() if len(row) > 1)
-            return max(widths.values(), default=0)
+        def even_rows(delimiter: str) -> int:
+            widths = Counter(map(len, _split(lines, delimiter, escape).values()))
+            return max((n for width, n in widths.items() if width > 1), default=0)
 
-        # Commas come last, so that they lose a tie: they turn up in numbers and names too.
-        return max([*(d for d in found if d[0] != ","), *found[::-1], (",", '"')], key=even_rows)
+        # Commas lose a tie: they turn up in numbers and names too.
+        return max(delimiter, ",", key=even_rows), escape
 
 
-def _decode(raw: bytes, encoding: str | None) -> tuple[str, list[str]]:
-    from charset_normalizer import from_bytes
+def _decode(source: Path, encoding: str | None) -> tuple[str, str]:
+    """The file's text, and the name of its encoding."""
+    from charset_normalizer import from_path
 
-    # Left to choose among all code pages by how the text looks, it reads a short UTF-8 table as
-    # Japanese, and finds a table of symbols too noisy. So it is asked only which ones decode.
-    allowed = [encoding] if encoding else ENCODINGS
-    matches = from_bytes(raw, cp_isolation=allowed, threshold=1e9, preemptive_behaviour=False)
-    best = min(matches, key=lambda match: match.could_be_from_charset == ["cp1252"], default=None)
-    if best is None:
+    # Given no chunk to judge by its looks, as it would a table badly, it takes what decodes.
+    allowed = [encoding.removesuffix("-sig")] if encoding else ENCODINGS
+    match = from_path(
+        source, cp_isolation=allowed, steps=1, chunk_size=0, preemptive_behaviour=False
+    ).best()
+    if match is None:
         tried = encoding or "UTF-8, UTF-16 or Windows-1252"
         raise ValueError(f"it is not text in {tried}; name its encoding with --encoding")
-    guessed = best.encoding == "cp1252" and not encoding and not raw.isascii()
-    return str(best), ["Read as Windows-1252; --encoding names another encoding."] * guessed
+    return str(match), match.encoding
 
 
 def _split(lines: list[str], delimiter: str, escape: str) -> dict[int, list[str]]:
@@ -275,7 +289,8 @@ def _header(top: list[list[str]], expected: set[str], spaced: list[bool]) -> int
     if len(wordy) < len(full):
         titles = takewhile(lambda i: spaced[i] or top[i][0].startswith("#"), wordy[:-1])
         full = full[len(list(titles)) :]
-    at = min(named, key=lambda i: len(filled[i]) < len(needed)) if named else (full or [0])[0]
+    least = max(len(needed), min(len(live), 2))  # a title may be just the target's name
+    at = min(named, key=lambda i: len(filled[i]) < least) if named else (full or [0])[0]
     values = [cell for cell in top[at] if spellings.is_value(cell)]
     start = int(values[0]) if values[1:] and re.fullmatch(r"0|(19|20)\d\d", values[0]) else None
     # pandas numbers columns from 0, and people name them after years.
