@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxml import spellings
-from jaxml.frames import mostly_numbers
+from jaxml.frames import MAX_LEVELS, mostly_numbers, quoted
 from jaxml.sheets import SUBTOTAL, TOTAL, Sheet
 
 NUMERIC = r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\([0-9,]+\)"
@@ -94,7 +94,7 @@ def _written(
     readings = _readings(sheet, counts, decimal, dates)
     scores = {way: counts[~np.isnan(values)].sum() for way, (values, _) in readings.items()}
     best = [way for way in readings if scores[way] == max(scores.values())]
-    way, *rivals = [way for way in best if way == sheet.usual_decimal] or best or ["."]
+    way, *rivals = sorted(best, key=lambda way: way != sheet.usual_decimal) or ["."]
     values, unit = readings.get(way, (np.full(len(levels), np.nan), ""))
     valid = ~np.isnan(values)
     if kind is None and not mostly_numbers(valid[~unknown], counts[~unknown]):
@@ -109,21 +109,27 @@ def _written(
             )
         if total.any():
             sheet.notes.append(f"Took a total for a category: {first(total)[0]} and others.")
+        folded = {level.casefold(): level for level in sorted(levels[:MAX_LEVELS])}
+        if twins := sorted({*levels[:MAX_LEVELS]} - {*folded.values()}):
+            pair = quoted(sorted([twins[0], folded[twins[0].casefold()]]))
+            sheet.notes.append(f"Column {name!r} has levels that differ only in case: {pair}.")
         return text
     if (stray := ~valid & ~unknown).any():
         like = f"like {levels[first(valid)[1]]!r}" if valid.any() else "that the model needs"
         fix = "" if kind else ", or name the column in --text if it holds categories"
         what = kind if kind and not valid.any() else WAYS[way]
         raise ValueError(f"{first(stray)[0]}, which is not a {what} {like}; correct it{fix}")
+    marked = np.full(len(levels), bool(unit))  # cells that took some interpreting
     for rival in rivals:
-        if (differ := valid & (readings[rival][0] != values)).any():
+        differ = valid & (readings[rival][0] != values)
+        if differ.any() and way != sheet.usual_decimal:
             raise ValueError(f"{first(differ)[0]}, which is ambiguous: {_choice(way, rival)}")
-    # Say how a cell was read where a unit was dropped or a comma had to be interpreted.
-    if way in ".," and (unit or sheet.delimiter in (",", "")):
-        (marked,) = sheet.per_row(f"SELECT {bool(unit)} OR contains(cell, ',') FROM levels")
-        if (marked & valid).any():
-            k = first(marked & valid)[1]
-            sheet.notes.append(f"Read {levels[k]!r} in column {name!r} as {values[k]:.15g}.")
+        marked |= differ & (way == ",")
+    if way == "." or (way == "," and sheet.delimiter in (",", "")):
+        marked |= sheet.per_row("SELECT contains(cell, ',') FROM levels")[0]
+    if (marked & valid).any():
+        k = first(marked & valid)[1]
+        sheet.notes.append(f"Read {levels[k]!r} in column {name!r} as {values[k]:.15g}.")
     return Column(WAYS[way], values[codes], unknown[codes], levels[first(unknown)[1]])
 
 

@@ -1,10 +1,12 @@
 """The jaxml command: its options, and how it ends. Nothing heavy is imported until one runs."""
 
 import argparse
+import csv
 import io
 import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 
@@ -43,8 +45,9 @@ def parser() -> argparse.ArgumentParser:
         command.add_argument("--seed", type=int, default=0, metavar="N", help="for folds or starts")
     for command in sweep, fit, cluster:
         option = command.add_argument
-        option("--features", type=_names, metavar="A,B", help="the columns to use (default: all)")
-        option("--text", type=_names, default=[], metavar="A,B", help="columns that are categories")
+        names = partial(option, type=_names, action="extend", metavar="A,B")
+        names("--features", help="the columns to use (default: all)")
+        names("--text", default=[], help="columns that are categories")
         option("--scale", choices=["none", "range", "std"], help="how to scale the terms")
         option("--out", type=Path, metavar="DIR", help="write the pictures to this folder")
         option("--json", action="store_true", help="print one JSON object and nothing else")
@@ -59,7 +62,9 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _names(text: str) -> list[str]:
-    return [name for name in text.split(",") if name.strip()]
+    """A list, in which a name that holds a comma is quoted as in CSV."""
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    return [name for row in rows for name in row if name.strip()]
 
 
 def _numbers(text: str) -> list[float]:

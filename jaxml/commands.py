@@ -17,8 +17,10 @@ import numpy as np
 
 import jaxml
 from jaxml import data, tables
+from jaxml.frames import quoted
 from jaxml.model import Model
 from jaxml.results import Fit, FitError, footer, table
+from jaxml.sheets import count
 
 MOST_CLUSTERS = 12  # tried when no k is given
 
@@ -32,7 +34,7 @@ def demo(options: Namespace) -> None:
 
 
 def sweep(options: Namespace) -> None:
-    rows = _read(options, target=options.target)
+    rows = _read(options)
     J = _cost(options, rows, options.lam, "range")
     result = jaxml.sweep(J, options.rates and sum(options.rates, []), steps=options.steps)
     _draw(options, rows, sweep=lambda ax: jaxml.plot.sweep(result, ax=ax))
@@ -42,14 +44,13 @@ def sweep(options: Namespace) -> None:
 
 
 def fit(options: Namespace) -> None:
-    rows, auto = _read(options, target=options.target), options.lam == "auto"
+    rows, auto = _read(options), options.lam == "auto"
     J = _cost(options, rows, 0 if auto else options.lam, "range" if auto else None)
     result, study, folds = None, None, max(min(5, len(rows)), 2)
     with suppress(*[] if auto else [FitError]):  # a fit may exist though a fold's does not
         if auto or len(rows) > 1:
-            study = jaxml.cross_validate(
-                J, None if auto else [J.lam], folds=folds, seed=options.seed
-            )
+            lams = None if auto else [J.lam]
+            study = jaxml.cross_validate(J, lams, folds=folds, seed=options.seed)
             J, result = J.replace(lam=study.best_lam), study.fit
     result = result or jaxml.fit(J)
     from jaxml.inference import errors_of
@@ -100,10 +101,8 @@ def _fit_picture(result: Fit, rows: tables.Table, ax: Any) -> None:
 
 def cluster(options: Namespace) -> None:
     rows, scale = _read(options), None if options.scale == "none" else options.scale
-    runs, pictures = [], {}
-    for k in (
-        range(1, min(MOST_CLUSTERS, len(rows) // 2 + 1) + 1) if options.k is None else [options.k]
-    ):
+    runs, pictures, most = [], {}, min(MOST_CLUSTERS, len(rows) // 2 + 1)
+    for k in range(1, most + 1) if options.k is None else [options.k]:
         try:
             runs.append(jaxml.kmeans(rows.X, k, scale=scale, seed=options.seed))
         except ValueError:
@@ -151,7 +150,8 @@ def predict(options: Namespace) -> None:
 
 def as_flags(message: str) -> str:
     """The library's advice in the command's spelling."""
-    message = re.sub(r"""\b(scale|degree|positive)=['"]?([^\s'",]+)['"]?""", r"--\1 \2", message)
+    advice = r"""(?<![^\s(])(scale|degree|positive)=['"]?([^\s'",]+)['"]?"""  # not a quoted cell
+    message = re.sub(advice, r"--\1 \2", message)
     return message.replace("Set lam above zero", "Set --lam above zero")
 
 
@@ -173,11 +173,11 @@ def _start_jax() -> None:
 
 
 def _reading(options: Namespace) -> dict[str, Any]:
-    names = "drop_missing", "decimal", "dates", "encoding"
-    return {name: getattr(options, name) for name in names}
+    names = "target", "features", "text", "drop_missing", "decimal", "dates", "encoding"
+    return {name: getattr(options, name) for name in names if name in options}
 
 
-def _read(options: Namespace, target: str | None = None) -> tables.Table:
+def _read(options: Namespace) -> tables.Table:
     if options.out:  # fail before the work, not after
         options.out.mkdir(parents=True, exist_ok=True)
     if getattr(options, "save", None):
@@ -186,8 +186,7 @@ def _read(options: Namespace, target: str | None = None) -> tables.Table:
 
     with ThreadPoolExecutor(1) as pool:  # JAX loads while DuckDB parses
         loading = pool.submit(_start_jax)
-        chosen = {"target": target, "features": options.features, "text": options.text}
-        rows = tables.read(options.file, **chosen, **_reading(options))
+        rows = tables.read(options.file, **_reading(options))
         loading.result()
     return rows
 
@@ -204,23 +203,32 @@ def _cost(options: Namespace, rows: tables.Table, lam: float, scale: str | None)
         scale = None if options.scale == "none" else options.scale
     elif scale is not None:
         rows.notes.append(f"The terms are scaled by their {scale}; --scale none turns that off.")
-    labels, settings = (
-        data.some_labels(rows.y),
-        {"lam": lam, "degree": options.degree, "scale": scale},
-    )
+    labels = data.some_labels(rows.y)
+    settings = {"lam": lam, "degree": options.degree, "scale": scale}
     classes = len(labels) == 2 or rows.y.dtype.kind in "Ub" or options.positive is not None
     if options.model == "linear" or not (options.model or classes):
         if options.positive is not None:
             raise ValueError("--positive names a class, so it needs --model logistic")
+        if rows.y.dtype.kind == "U":
+            raise ValueError(f"--model linear needs numbers, but {rows.target!r} holds text")
         return jaxml.linear(rows.X, rows.y, **settings)
-    spellings = {str(label).casefold(): label for label in labels} | {str(v): v for v in labels}
-    typed = options.positive
-    positive = typed and spellings.get(typed, spellings.get(typed.strip().casefold(), typed))
+    if len(labels) > 2:
+        raise ValueError(
+            f"{rows.target!r} has more than two classes ({quoted(labels, 5)});"
+            " logistic regression needs two"
+        )
+    positive = options.positive
+    if positive is not None and rows.y.dtype.kind in "if":
+        with suppress(ValueError):  # the file may say 1.0 where the class is 1
+            positive = next((v for v in labels if v == float(positive)), positive)
+    elif positive is not None:
+        spelt = {str(v).casefold(): v for v in labels} | {str(v): v for v in labels}
+        positive = spelt.get(positive, spelt.get(positive.strip().casefold(), positive))
     return jaxml.logistic(rows.X, rows.y, positive=positive, **settings)
 
 
 def _title(J: Any, rows: tables.Table) -> str:
-    return f"{J.loss.kind.title()} regression of {rows.target} on {len(rows):,} rows"
+    return f"{J.loss.kind.title()} regression of {rows.target} on {count(len(rows), 'row')}"
 
 
 def _about(J: Any, rows: tables.Table) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxml import data
+from jaxml import data, spellings
 
 MAX_LEVELS = 1000  # of one text column: each costs a whole column of floats
 KINDS = {"number": "numbers", "date": "dates", "text": "text"}
@@ -315,18 +315,20 @@ def _levels(name: str, column: np.ndarray | Text, present: np.ndarray | None) ->
     counts = _seen(name, column, present)
     (seen,) = np.nonzero(counts)
     if not column.declared:
-        fix = "make it numeric, or categorical if these are categories"
-        values = [_number(column.levels[k]) for k in seen[: 10 * MAX_LEVELS]]
-        number = np.array([value is not None for value in values], bool)
+        fix = "convert the column, or make it categorical if these are categories"
+        words = [str(column.levels[k]).strip() for k in seen[: 10 * MAX_LEVELS]]
+        number = np.array([_number(w) is not None or spellings.is_value(w) for w in words], bool)
         if mostly_numbers(number, counts[seen[: len(number)]]):
-            word = [_number(level) is None for level in column.levels]
-            if counts[word].any():
-                cell, row = _first(column, word, present)
+            if not number.all():
+                stray = np.isin(np.arange(len(counts)), seen[: len(number)][~number])
+                cell, row = _first(column, stray, present)
                 raise ValueError(
                     f"X holds {cell!r} in row {row}, column {name!r}, among numbers; {fix}"
                 )
-            if any(value and value % 1 for value in values):
-                raise ValueError(f"X's column {name!r} holds numbers as text; {fix}")
+            if odd := [w for w in words if (value := _number(w)) is None or value % 1]:
+                raise ValueError(
+                    f"X's column {name!r} holds dates or numbers as text, such as {odd[0]!r}; {fix}"
+                )
         if len(seen) == counts.sum() > 20:
             raise ValueError(f"X's column {name!r} differs in every row, like an ID; leave it out")
     return _ordered(name, {str(column.levels[k]) for k in seen[: 2 * MAX_LEVELS]})

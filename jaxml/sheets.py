@@ -18,11 +18,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from charset_normalizer import from_path
 
 from jaxml import spellings
 
 HEAD_SIZE, HEAD_ROWS = 2**20, 200  # where the dialect, the header and the decimal mark are sought
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 NOT_TABLES = {
     b"PK\x03\x04": "an Excel workbook or a zip archive; save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save the sheet as CSV",
@@ -76,19 +77,6 @@ def key(name: str) -> str:
 
 
 @contextmanager
-def connect() -> Iterator[tuple[Any, Path]]:
-    """A database that never uses the network, and a folder for scratch files."""
-    import duckdb
-
-    with tempfile.TemporaryDirectory(prefix="jaxml-") as folder:
-        config: dict[str, Any] = {"temp_directory": folder}
-        config |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-        with duckdb.connect(config=config) as db:
-            db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-            yield db, Path(folder)
-
-
-@contextmanager
 def opened(
     path: Path,
     expected: Collection[str],
@@ -99,7 +87,13 @@ def opened(
     """Load a file. `expected` names help to find the header; `text` ones must stay as written."""
     import duckdb
 
-    with connect() as (db, folder):
+    offline: Any = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    with (
+        tempfile.TemporaryDirectory(prefix="jaxml-") as scratch,
+        duckdb.connect(config=offline | {"temp_directory": scratch}) as db,
+    ):
+        db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        folder = Path(scratch)
         source, name = path.absolute(), str(path.absolute())
         if not source.is_file() or re.search(r"[][*?]", name) or not name.isprintable():
             source = folder / "copy"  # a pipe can be read only once, and DuckDB expands patterns
@@ -212,6 +206,7 @@ class _TextReader:
         _drop_footer(sheet, numeric_first=spellings.mostly_values(samples[0]))
         if not regular:
             _check_widths(sheet)
+        _check_quotes(sheet)
         return sheet
 
     def _create(self, source: Path, types: list[str], options: dict[str, Any]) -> None:
@@ -227,6 +222,10 @@ class _TextReader:
         """The delimiter and the escape."""
         import duckdb
 
+        below = [line.strip() for line in lines[1:] if line.strip()]
+        numbers = all(map(spellings.plain(",").fullmatch, below))
+        if numbers and "," in "".join(below) and "," not in lines[0]:
+            return ";", '"'  # a single column with decimal commas shows no delimiter
         # The sniffer takes decimal commas for delimiters, so it sees only the commas at quotes.
         sample = self._draft("sample", re.sub('(?<!"),(?!")', "", "".join(lines[:50])))
         delimiter = escape = ","
@@ -248,8 +247,6 @@ class _TextReader:
 
 def _decode(source: Path, encoding: str | None) -> tuple[str, str]:
     """The file's text, and the name of its encoding."""
-    from charset_normalizer import from_path
-
     # Given no chunk to judge by its looks, as it would a table badly, it takes what decodes.
     allowed = [encoding.removesuffix("-sig")] if encoding else ENCODINGS
     match = from_path(
@@ -353,7 +350,7 @@ def _is_total(sheet: Sheet, rowid: int, j: int, rows: list[list[str]]) -> bool:
         return False  # a level, such as "average"
     # "Total Recall" and "Max" are names, unless the row has gaps or the column holds no names.
     above = [row[j] for row in rows[1:] if row[j] and not re.fullmatch(SUMMARY, row[j])]
-    gaps = any(name and not cell for name, cell in zip(sheet.names, rows[0], strict=False))
+    gaps = any(any(column[1:]) and not column[0] for column in zip(*rows, strict=True))
     totalled = any(re.fullmatch(TOTAL, row[j]) for row in rows)
     return totalled or gaps or spellings.mostly_values(above)
 
@@ -371,6 +368,17 @@ def _check_widths(sheet: Sheet) -> None:
             f"data row {long.argmax() + 1} has more cells than the header's {width}: {show(row)};"
             f" name every column, and put quotes around cells that hold {sheet.delimiter!r}"
         )
+
+
+def _check_quotes(sheet: Sheet) -> None:
+    """Two stray quotes make one cell of all the rows between them, which is still valid CSV."""
+    text = ", ".join(f"c{j}" for j, name in enumerate(sheet.types) if name == "VARCHAR")
+    if not text or len(sheet.names) < 2:
+        return
+    query = f"SELECT t FROM (SELECT concat({text}) AS t FROM cells) WHERE contains(t, chr(10))"
+    query += " AND len(t) - len(replace(t, ?, '')) >= ? LIMIT 1"
+    if found := sheet.db.execute(query, [sheet.delimiter, len(sheet.names) - 1]).fetchone():
+        sheet.notes.append(f"Kept as one row, as quotes join its lines: {show(found)}.")
 
 
 def show(row: Collection[str | None]) -> str:

@@ -11,10 +11,16 @@ MISSING_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<
 # Among numbers these too, in any letter case; among words they may be levels.
 MISSING = {*map(str.lower, MISSING_TEXT), "n.a.", "none", "nat", "missing", "?", ".", ".."}
 MISSING |= {"-", "--", "–", "—", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
-CURRENCY = "[A-Z]{0,2}[$€£¥₹₩₽]|USD|EUR|GBP|CHF"
+CURRENCY = "[A-Z]{0,2}[$€£¥￥₹₩₽₺₪]|USD|EUR|GBP|CHF|(?:kr|Fr|Rs)[.]?|zł|Kč"
+SPACES = "\u00a0\u2009\u202f"  # that do not break, or are thin
 # "52kg" and "52 W" have a unit; "4WD" and "3B" are names.
-UNIT = rf" ?(?:%|{CURRENCY}|[KM]|[a-z°µ][A-Za-z/²³]{{0,7}}[23]?)| [A-Z][A-Za-z/]{{0,7}}"
+UNIT = rf" *(?:%|{CURRENCY}|[KM]|[a-z°µ][A-Za-z/²³]{{0,7}}[23]?)| [A-Z][A-Za-z/]{{0,7}}"
 EXPONENT = "(?:[eE][+-]?[0-9]+)?"
+ACCOUNTING = {  # applied in this order
+    r"(\d)[.,]--?( |$)": r"\1\2",  # 12,- is a round 12, not a negative one
+    f"^({CURRENCY}) *-$|^- *({CURRENCY})$": r"\1\20",  # a spreadsheet's zero
+    rf"^({CURRENCY})? *\((.*)\)$|^([^-]+)-$": r"-\1\2\3",
+}
 TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 ORDERS = {
     "dmy": (r"\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}", "%d/%m/%"),
@@ -34,7 +40,7 @@ def _pattern(mark: str) -> str:
     grouped = rf"[1-9]\d{{0,2}}(?:(?:{other}\d{{3}})+|(?:[ ’\x27]\d{{3}})+)"
     indian = rf"[1-9]\d?(?:{other}\d\d)+{other}\d{{3}}"
     digits = rf"(?:(?:\d+|{grouped}|{indian})(?:[{mark}]\d*)?|[{mark}]\d+){EXPONENT}"
-    return rf"^([+-]?)(?:({CURRENCY}) ?([+-]?))?({digits})({UNIT})?$"
+    return rf"^([+-]?)(?:({CURRENCY}) *([+-]?))?({digits})({UNIT})?$"
 
 
 _NUMBERS = {mark: re.compile(_pattern(mark)) for mark in ".,"}
@@ -43,7 +49,7 @@ _DATE = re.compile(r"\d+[-/.]\d\d?[-/.]\d+([ T].*)?")
 
 def _marks(cell: str) -> set[str]:
     """The decimal marks with which the cell is a number."""
-    cell = re.sub("[\u00a0\u202f]", " ", cell).replace("−", "-")
+    cell = re.sub(f"[{SPACES}]", " ", cell).replace("−", "-")
     return {mark for mark, number in _NUMBERS.items() if number.match(cell)}
 
 
@@ -67,7 +73,7 @@ def decimal_mark(columns: Iterable[Sequence[str]]) -> str | None:
 
 
 def trimmed(column: str) -> str:
-    return f"trim(coalesce({column}, ''), ' \t\r\n\u00a0\u202f\ufeff' || chr(0))"
+    return f"trim(coalesce({column}, ''), ' \t\r\n{SPACES}\ufeff' || chr(0))"
 
 
 def among(cell: str, words: Iterable[str]) -> str:
@@ -75,9 +81,10 @@ def among(cell: str, words: Iterable[str]) -> str:
 
 
 def _parts(mark: str) -> str:
-    cell = "translate(cell, '−–\u00a0\u202f', '--  ')"
-    signed = rf"regexp_replace({cell}, '^\((.*)\)$|^([^-]+)-$', '-\1\2')"  # as accountants write
-    return f"regexp_extract({signed}, '{_pattern(mark)}', ['a', 'currency', 'b', 'digits', 'unit'])"
+    cell = f"translate(cell, '−–{SPACES}', '--   ')"
+    for pattern, meaning in ACCOUNTING.items():
+        cell = f"regexp_replace({cell}, '{pattern}', '{meaning}')"
+    return f"regexp_extract({cell}, '{_pattern(mark)}', ['a', 'currency', 'b', 'digits', 'unit'])"
 
 
 def number(mark: str) -> str:

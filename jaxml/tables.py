@@ -64,7 +64,7 @@ def read(
             chosen = _for_model(sheet, columns) if columns else _choose(sheet, features, found)
             optional = set() if columns or features is not None else set(chosen)
             if found is not None:
-                chosen[sheet.names[found]] = found
+                chosen[target := sheet.names[found]] = found
             as_text, used = {_find(sheet, name) for name in text}, {}
             for name, j in chosen.items():
                 kind = "text" if j in as_text else _kind(columns, name)
@@ -75,9 +75,7 @@ def read(
                     sheet.notes.append(f"Left out column {name!r}: it {useless}.")
                 else:
                     used[name] = column
-        return _table(
-            sheet, used, None if found is None else sheet.names[found], columns, drop_missing
-        )
+        return _table(sheet, used, target, columns, drop_missing)
     except OSError as error:
         raise ValueError(f"{os.fspath(path)}: {error.strerror or error}") from None
     except ValueError as error:
@@ -161,9 +159,15 @@ def _table(
     if not set(used) - {target}:
         raise ValueError(" ".join(["it has no columns to use as features.", *sheet.notes]))
     kept = np.ones(len(next(iter(used.values())).values), bool)
-    if columns is None and _ends_in_sums(list(used.values())):
-        kept[-1] = False
-        sheet.notes.append("Left out the last row as a totals row: it holds the column sums.")
+    for n in (1, 2, 3) if columns is None else ():  # means or the like may follow the sums
+        if _holds_sums(list(used.values()), len(kept) - n):
+            kept[-n:] = False
+            below = f", and {count(n - 1, 'row')} below it" * (n > 1)
+            sheet.notes.append(
+                f"Left out data row {len(kept) - n + 1} as a totals row{below}:"
+                " it holds the column sums."
+            )
+            break
     gaps = {f"column {name!r} has no value in": column for name, column in used.items()}
     if sheet.short is not None:
         gaps = {"the header has more cells than": Column("", kept, sheet.short)} | gaps
@@ -185,22 +189,27 @@ def _table(
     return Table(X, target, y, kept, sheet.notes)
 
 
-def _ends_in_sums(columns: list[Column]) -> bool:
-    """Whether the last row adds up the others in too many columns for that to be chance."""
+def _holds_sums(columns: list[Column], row: int) -> bool:
+    """Whether the row adds up those above it in a way that cannot be chance."""
+    if row < (2 if row == len(columns[0].values) - 1 else 5):
+        return False
     sums = others = 0
     for column in columns:
-        above, last = column.values[:-1], column.values[-1]
-        if column.kind == "number" and np.isfinite(last) and len(above) > 1:
-            total = above.sum()
-            total = np.nansum(above) if np.isnan(total) else total
-            exact = abs(last - total) <= 1e-12 * abs(last)
-            if not exact and not abs(last - total) <= 1e-3 * abs(last):
-                others += 1
-            elif np.count_nonzero(np.nan_to_num(above)) > 1:
-                # A rounded sum counts too, but not in a series that doubles, which nearly is one.
-                matches = exact or abs(last) > 2.01 * np.nanmax(abs(above))
-                sums, others = sums + matches, others + (not matches)
-    if len(columns[0].values) > 10 or any(column.missing[-1] for column in columns):
+        if column.kind != "number" or not np.isfinite(cell := column.values[row]):
+            continue
+        above = column.values[:row]
+        above = np.nan_to_num(above) if column.missing.any() else above
+        total = above.sum()
+        if not abs(cell - total) <= 1e-3 * abs(cell):
+            others += not abs(cell - total / row) <= 1e-2 * abs(cell)  # as a mean may be there
+        elif np.count_nonzero(above) > 1 and cell not in above:  # ±1 often adds up to ±1
+            # A rounded sum counts too, but not in a series that doubles, which nearly is one.
+            exact, towers = abs(cell - total) <= 1e-12 * abs(cell), abs(cell) / abs(above).max()
+            if exact and towers > 5:
+                return True
+            matches = exact or towers > 2.01
+            sums, others = sums + matches, others + (not matches)
+    if row >= 10 or any(column.missing[row] for column in columns):
         return sums >= max(others, 1)
     return sums > max(others, 1)
 

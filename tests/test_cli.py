@@ -79,6 +79,28 @@ def test_a_classifier_names_its_class(run, patients, tmp_path):
     assert (tmp_path / "validation.png").exists()
 
 
+def test_names_and_labels_as_the_file_spells_them(run, tmp_path):
+    rows = "".join(f"{i},{i * i % 5},{i % 3},scale={i % 3},{i % 2}.0\n" for i in range(12))
+    (tmp_path / "t.csv").write_text('"a,m",b,c,t,y\n' + rows)
+    _, out, _ = run('fit t.csv --target y --positive 0.0 --features "a,m",b --features c --json')
+    report = json.loads(out)
+    assert list(report["coefficients"]) == ["intercept", "a,m", "b", "c"]
+    assert report["positive"] == 0
+    assert "'scale=0', 'scale=1'" in run("fit t.csv --target t")[2]
+
+
+def test_files_are_read_without_a_data_frame_library(patients, tmp_path):
+    patients.to_parquet(tmp_path / "patients.parquet")
+    program = """
+import sys
+sys.modules.update(dict.fromkeys(["pandas", "polars", "pyarrow", "sklearn"]))
+from jaxml.cli import main
+lines = "fit patients.csv --target target --save m.json", "predict m.json patients.parquet"
+sys.exit(max(main(line.split()) for line in lines))
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
 def test_sweep(run, patients, tmp_path):
     _, out, _ = run("sweep patients.csv --target target --rates 0.001,1 1e9 --steps 900 --json")
     report = json.loads(out)

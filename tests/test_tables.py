@@ -86,6 +86,10 @@ SAME = {
     "totals and means": (CLEAN + "1,8,TOTAL,2\n1,2,Average,2\n", "Average"),
     "unlabelled totals": (CLEAN + "314.25,8,,2247.25\n", "sums"),
     "rounded totals": (CLEAN + "314.3,8,everywhere,2247\n", "sums"),
+    "a pivot table's totals": (CLEAN + "1,2,Gesamtergebnis,3\n", "totals"),
+    "sums beside a mean": (CLEAN + "314.25,2,everywhere,2247.25\n", "sums"),
+    "R's row numbers": (with_column("", [f'"{i}"' for i in range(1, 5)])[1:], "unnamed"),
+    "R's with tabs": (with_column("", range(1, 5))[1:].replace(",", "\t"), "unnamed"),
     "row numbers": (with_column("", range(4)), "unnamed"),
     "pandas' row numbers": (with_column("Unnamed: 0", range(4)), "unnamed"),
     "names": (with_column("who", ["'t Hart", "Eva'", "Total Recall", "Max"]), "every row"),
@@ -152,6 +156,10 @@ JAN_5, FEB_13 = dt.datetime(2024, 1, 5), dt.datetime(2024, 2, 13)
         (["1.234", "1.234.567"], [1234, 1234567]),
         (["12,5 %", "50%"], [0.125, 0.5]),
         (["-$5", "$-6", "($7)"], [-5, -6, -7]),
+        (["12,-", "13,50", "1.200,--", "7,50-"], [12, 13.5, 1200, -7.5]),
+        (["Fr. 12.–", "Fr. 13.50"], [12, 13.5]),
+        ([" $  1,000.00 ", " $ -   ", " $ (2.50)"], [1000, 0, -2.5]),
+        (["1\u2009200,50 zł", "-   zł"], [1200.5, 0]),
         (["36 months", "60 months"], [36, 60]),
         (["TRUE", "false"], [True, False]),
         (["1:30", "0:00:05"], [5400, 5]),
@@ -187,7 +195,8 @@ def test_what_is_ambiguous_needs_an_option(read, cell, option, answers):
 
 
 def test_one_column_settles_the_decimal_mark_for_another(read):
-    assert plain(read("a;b\n1.234;2,5\n"))["a"] == [1234]
+    table = read("a;b\n1.234;2,5\n")
+    assert plain(table)["a"] == [1234] and table.notes == ["Read '1.234' in column 'a' as 1234."]
     assert plain(read("a\tb\n1.234\t2.5\n"))["a"] == [1.234]
     assert plain(read("a, m;b, s\n1,5;2,5\n3,5;4,5\n")) == {"a, m": [1.5, 3.5], "b, s": [2.5, 4.5]}
 
@@ -198,6 +207,43 @@ def test_options_for_text_and_encoding(read):
     assert list(table.X) == ["цена", "n"]
     with pytest.raises(ValueError, match="--encoding"):
         read(CLEAN, encoding="nonsense")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["é", "€€", "µ±°²", "„†“"])
+def test_text_is_not_judged_by_its_looks(read, name, encoding):
+    assert plain(read(f"{name}\n1".encode(encoding))) == {name: [1]}
+
+
+def test_one_column_with_decimal_commas(read):
+    assert plain(read("a\r\n1,5\r\n2\r\n")) == {"a": [1.5, 2]}
+    with pytest.raises(ValueError, match="ambiguous"):
+        read("a\n1,500\n2\n")
+
+
+def test_the_target_is_found_in_numpys_header_and_not_in_a_title(read):
+    for content in ("# y,a\n1,2\n", "y\n\na,y\n2,1\n"):
+        table = read(content, target="y")
+        assert (plain(table), table.y.tolist()) == ({"a": [2]}, [1])
+
+
+def test_what_may_be_a_slip_gets_a_line(read):
+    assert "quotes join" in read('a,t\n1,x\n2,"p\n3,q"\n4,x\n').notes[0]
+    assert "'Male', 'male'" in read("a,t\n1,Male\n2,male\n3,male\n").notes[0]
+
+
+def test_sums_need_not_fill_the_last_row(read):
+    body = "a,b,c\n" + "".join(f"{i},{i % 3},{i % 5}\n" for i in range(20))
+    for ending in ("190,2,4\n", "190,19,40\n9.5,0.95,2\n"):
+        assert plain(read(body + ending))["a"] == list(range(20))
+
+
+def test_a_name_is_no_total_for_a_gap_that_every_row_has(read):
+    assert len(read("who,a,y\nAl,1,\nBo,3,\nCy,5,\nMax,2,\n")) == 4
+
+
+def test_signs_that_add_up_by_chance_are_kept(read):
+    assert len(read("y\n" + "1\n-1\n" * 6 + "1\n1\n")) == 14
 
 
 def test_a_title_as_wide_as_the_table(read):
