@@ -140,7 +140,7 @@ def _readings(
     sample = "(SELECT cell FROM levels ORDER BY hash(cell) LIMIT 200)"
     seen = sheet.fetch(f"FROM {sample}")[0].tolist()
     ways = {"boolean": spellings.BOOLEAN} if len(counts) < 200 else {}
-    if any(re.search("[0-9]", cell) for cell in seen):
+    if any(re.match(rf"\W*({spellings.CURRENCY})?\W*\d", cell) for cell in seen):
         ways |= {mark: spellings.number(mark) for mark in decimal or ".,"}
     if any(re.match(r"\d+:\d", cell) for cell in seen):
         ways["clock"] = spellings.CLOCK
