@@ -40,7 +40,7 @@ def fold_rows(J: Objective, folds: Any, seed: Any) -> list[np.ndarray]:
             f'folds must be a count, a label for each row, or "loo" (in cross_validate, for a'
             f" linear model), not {folds!r}"
         )
-    if hasattr(folds, "__len__") and np.ndim(folds):
+    if isinstance(folds, list | tuple) or np.ndim(folds):
         names, fold = row_labels(J, "folds", folds)
         if len(names) < 2:
             raise ValueError("folds must hold at least two different labels")

@@ -16,7 +16,9 @@ def array(name: str, value: Any) -> np.ndarray:
     try:
         return np.asarray(value)
     except ValueError as error:
-        raise ValueError(f"{name} has rows of different lengths") from error
+        raise ValueError(
+            f"{name} is not a regular array: its parts have different lengths"
+        ) from error
     except TypeError as error:  # what JAX raises for a tracer
         raise ValueError(
             f"{name} must hold concrete values, not traced ones: only J(theta) and"
@@ -93,7 +95,7 @@ def matrix(X: Any) -> np.ndarray:
 def row_count(X: Any) -> int:
     """The rows of a table or of anything that `matrix` accepts."""
     if isinstance(X, Mapping):
-        rows = max(map(len, X.values()), default=0)
+        rows = max((np.size(c) if np.isscalar(c) else len(c) for c in X.values()), default=0)
     else:
         rows = X.shape[0] if getattr(X, "shape", ()) else len(matrix(X))
     if rows == 0:
@@ -144,6 +146,8 @@ def labels(name: str, value: Any, rows: int) -> np.ndarray:
     if values.dtype.kind in "fMm":
         finite(name, values)
     elif values.dtype.kind == "O":
+        if not np.isscalar(values[0]) and hasattr(values[0], "__len__"):
+            raise ValueError(f"{name} holds {values[0]!r}; a label must be one number or text")
         # pandas' NA is known by its text: it has no truth value to compare with.
         for label in set(values.tolist()):
             if label is None or str(label) == "<NA>" or label != label:
@@ -157,14 +161,14 @@ def distinct(name: str, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     try:
         return np.unique(values, return_inverse=True)
     except TypeError:
-        raise ValueError(f"{name} mixes labels that cannot be sorted: text and numbers") from None
+        raise ValueError(f"{name} holds labels that cannot be sorted together") from None
 
 
 def some_labels(values: np.ndarray) -> list[Any]:
     """Up to six distinct labels: enough to accept two classes or show why not, with no sort."""
     found = []
     while len(values) and len(found) < 6:
-        found += values[:1].tolist()
+        found += list(values[:1]) if values.dtype.kind in "Mm" else values[:1].tolist()
         values = values[values != values[0]]
     return found
 
@@ -183,7 +187,10 @@ def classes(found: list[Any], positive: Any) -> tuple[Any, Any]:
 
 
 def whole(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+    integer = type(value) is int or (
+        getattr(value, "shape", None) == () and value.dtype.kind in "iu"
+    )
+    if not integer or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return operator.index(value)
 

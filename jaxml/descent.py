@@ -57,7 +57,7 @@ def _stretch(
 
     def step(i: Any, carry: Any) -> Any:
         x, state, before = carry
-        rows = target if batches is None else _mini_batch(target, *(b[i] for b in batches))
+        rows = target if batches is None else _mini_batch(target, batches[0][i], batches[1])
         update = jax.vmap(partial(_step, rows, optimizer, layout, len(rates)))
         cost, gradient, moved, state = update((rates, x, state))
         costs, path = (
@@ -157,6 +157,7 @@ class Descent:
         lowest = outcomes.lowest(self.J, self.target, self.shape, *runs[:3])
         # Past 2/L a quadratic is sure to blow up, and a loss of bounded slope only by its penalty.
         limit = self.shape.limit if self.shape and self.stable_rate and not noisy else None
+        noisy = noisy or self.optimizer is not optax.sgd
         return outcomes.judge(rates, runs.costs, runs.promises, *lowest, limit, noisy)
 
     def check(self, theta: np.ndarray, gradient: np.ndarray | None) -> GradientCheck | None:
@@ -166,7 +167,7 @@ class Descent:
 def _checked(optimizer: Any, layout: Layout, start: np.ndarray) -> Optimizer:
     if optimizer is optax.sgd:
         return optimizer
-    if isinstance(optimizer, optax.GradientTransformation | str | None):
+    if not (hasattr(optimizer, "__call__") and hasattr(optimizer(0.1), "update")):  # noqa: B004
         raise ValueError(
             "optimizer must be a function of the rate, such as optax.adam or"
             " lambda rate: optax.sgd(rate, momentum=0.9), not a built optimiser"
@@ -188,14 +189,14 @@ class _Batches:
         self.J, self.rows, self.size = J, len(J.rows()[1]), size
         self.random, self.waiting = np.random.default_rng(seed), np.zeros(0, int)
 
-    def draw(self, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    def draw(self, steps: int) -> tuple[np.ndarray, float]:
         wanted = steps * self.size
         epochs = range(len(self.waiting), wanted, self.rows)
         order = np.concatenate(
             [self.waiting, *(self.random.permutation(self.rows) for _ in epochs)]
         )
         self.waiting = order[wanted:]
-        return order[:wanted].reshape(steps, -1), np.full(steps, self.rows / self.size)
+        return order[:wanted].reshape(steps, -1), self.rows / self.size
 
 
 def _prepare(

@@ -115,6 +115,7 @@ def minimizer(J: Objective) -> jax.Array:
         raise ValueError(f"minimizer needs a cost from jaxml.linear, logistic or custom, not {J!r}")
     devices.one_host("minimizer", J.mesh)
     solving.require_room(J.size)
+    J.loss.require_unchanged()
     with jax.default_matmul_precision("highest"):
         J = jax.tree.map(jnp.asarray, J)
         return J.to_theta(_minimum(Problem.of(J, (J.terms, J.y, J.weights))))

@@ -47,7 +47,7 @@ def cross_check(
     if J.loss.derivative is None:
         return None
     names, sizes, run = J.names, _term_sizes(J), J
-    point = _seeded_point(J, sizes)
+    point = _seeded_point(sample := _sample(J), sizes, theta)
     if w is not None:
         run = replace(J, weights=w, mass=w.sum(), lam=autodiff.lam[int(J.features.intercept) :])
 
@@ -63,7 +63,7 @@ def cross_check(
     if not isinstance(autodiff, np.ndarray):
         autodiff = by_autodiff(autodiff or Problem.of(J), beta, theta)
     # At the minimum a flipped sign or a missing 1/m is invisible, hence the second point.
-    sample, elsewhere = _sample(J), (J.to_basis(point), point)
+    elsewhere = J.to_basis(point), point
     second = by_autodiff(Problem.of(sample), *elsewhere)  # JAX works on both while NumPy does
     return require(at(run, beta, theta, autodiff), at(sample, *elsewhere, second))
 
@@ -94,14 +94,23 @@ def _term_sizes(J: Objective) -> np.ndarray:
     return type(J.to_basis)(*map(abs, J.to_basis)).transposed(J.norms)
 
 
-def _seeded_point(J: Objective, sizes: np.ndarray) -> np.ndarray:
+def _seeded_point(J: Objective, sizes: np.ndarray, theta: Any = None) -> np.ndarray:
     """A θ away from zero in which every term has a like share of a z of ordinary size."""
-    reach = 1.0
-    if J.loss.quadratic:
-        reach = max(devices.gather(max(J.y.max(), -J.y.min()), J.mesh)) or 1.0
     entries = np.sin(1.0 + 2.4 * np.arange(J.size))  # as good as random, and costs no generator
-    entries += np.sign(entries) / 2
-    return reach * entries / (np.sqrt(J.size) * np.where(sizes > 0, sizes, 1))
+    point = (entries + np.sign(entries) / 2) / (np.sqrt(J.size) * np.where(sizes > 0, sizes, 1))
+    if J.loss.quadratic:
+        return point * (max(devices.gather(max(J.y.max(), -J.y.min()), J.mesh)) or 1.0)
+    if J.loss.most_curvature is not None:
+        return point
+    # A user's loss may have its branches, or its whole domain, near y or near the run's own θ.
+    level = devices.gather(np.median(J.rows()[1]), J.mesh)[0]
+    centre = level * (np.arange(J.size) == 0) * J.features.intercept if theta is None else theta
+    near = centre + np.outer([0.1 * abs(level), 1e-2, 1e-4], point)
+    points = np.vstack([point, centre + point, near])
+    costs = np.nan_to_num(values(Problem.of(J).over_theta(J), points), nan=np.inf, posinf=np.inf)
+    return points[
+        costs[:2].argmin() if np.isfinite(costs[:2]).any() else np.isfinite(costs).argmax()
+    ]
 
 
 def _size(J: Objective, beta: np.ndarray, theta: np.ndarray, error: Any, sizes: Any) -> np.ndarray:
@@ -143,13 +152,13 @@ def check_gradient(
     value, autodiff = map(np.asarray, jax.jit(type(target).slope)(target, x))
     autodiff = np.where(np.isfinite(value), autodiff, np.nan)  # no slope is right where J is NaN
     with np.errstate(all="ignore"):
-        numeric, doubt, kink = _differences(target, x, value, unit, powers)
+        numeric, doubt, kink, torn = _differences(target, x, value, autodiff, unit, powers)
         by_hand = None if formula is None else _flat_formula(formula(layout.tree(x.copy())), layout)
         rounding = np.where(kink, 0, doubt)
         if bound and J.loss.derivative:
             beta = J.to_basis(x)
             rounding = 1e-13 * _size(J, beta, x, J.by_hand(beta, x)[1], _term_sizes(J))
-        return _verdict(autodiff, by_hand, numeric, doubt, kink, rounding, names)
+        return _verdict(autodiff, by_hand, numeric, doubt, kink, torn, rounding, names)
 
 
 def _flat_formula(gradient: Any, layout: Any) -> np.ndarray:
@@ -163,9 +172,10 @@ def _flat_formula(gradient: Any, layout: Any) -> np.ndarray:
 
 
 def _differences(
-    target: Problem | Plain, x: np.ndarray, value: Any, unit: np.ndarray, powers: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each entry's central difference at its best step, its doubt, and whether it has a kink."""
+    target: Problem | Plain, x: np.ndarray, value: Any, autodiff: Any, unit: Any, powers: Any
+) -> tuple[np.ndarray, ...]:
+    """Each entry's central difference at its best step, its doubt, whether it has a kink, and
+    whether the steps are torn between two answers."""
     steps, sides = x[:, None] + np.outer(unit, RATIO**powers), []
     steps -= x[:, None]  # steps that x + step holds exactly
     with progress.bar(len(x), "finite differences") as bar:
@@ -183,14 +193,21 @@ def _differences(
     doubts = np.nan_to_num(change[:, :-1] + change[:, 1:] + rounding[:, :-2], nan=np.inf)
     slopes, entries = slopes[:, :-2], np.arange(len(x))
     relative = np.nan_to_num(doubts / abs(slopes), nan=np.inf, posinf=np.inf)
-    # The shortest step that is good enough, since a long one may see another part of J.
-    best = np.argmax(relative <= np.maximum(relative.min(1, keepdims=True), 1e-7), 1)
+    # The shortest step that is good enough, or better than the next: a long one sees only a trend.
+    turning = (relative <= 1e-2) & (relative <= np.roll(relative, -1, 1))
+    best = np.argmax((relative <= 1e-7) | turning, 1)
     found = relative[entries, best] <= 1e-2
     best = np.where(found, best, np.argmin(doubts[:, powers[:-2] <= 0], 1))
     # A kink shows as a bend that stays the same over several steps in a row.
     sharp = (kinks > 100 * rounding[:, :-1]) & (kinks > abs(bends[:, :-1]) / 2)
     kink = (sharp[:, :-2] & sharp[:, 1:-1] & sharp[:, 2:]).any(1) & ~found
-    return slopes[entries, best], doubts[entries, best], kink
+    # Cancellation inside J can make short steps agree on a wrong slope, so accuse autodiff only
+    # if no other step is as sure that it is right.
+    gaps = abs(slopes - autodiff[:, None])
+    gap, rivals = gaps[entries, best], np.where(relative <= 1e-2, gaps + doubts, np.inf)
+    torn = found & (gap > 1e-4 * abs(autodiff)) & (rivals.min(1) < gap / 2)
+    best = np.where(torn, rivals.argmin(1), best)
+    return slopes[entries, best], doubts[entries, best], kink, torn
 
 
 def _verdict(
@@ -199,11 +216,12 @@ def _verdict(
     numeric: np.ndarray,
     doubt: np.ndarray,
     kink: np.ndarray,
+    torn: np.ndarray,
     rounding: np.ndarray,
     names: Sequence[str],
 ) -> GradientCheck:
     size, gap = abs(autodiff), abs(autodiff - numeric)
-    measured = (doubt < 1e-4 * abs(numeric)) & ~kink
+    measured = (doubt < 1e-4 * abs(numeric)) & ~kink & ~torn
     wrong = ~np.isfinite(autodiff) | (measured & (gap > 1e-4 * size + 3 * doubt))
     confirmed = measured
     if formula is not None:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxml import batches, factors, newton, solving
+from jaxml.blocks import in_blocks
 from jaxml.features import times
 from jaxml.gradcheck import cross_check_batch
 from jaxml.objective import Objective
@@ -38,10 +39,29 @@ def leave_one_out(J: Objective, lams: np.ndarray) -> tuple[np.ndarray, np.ndarra
         axes, by_rows, by_penalty = _axes(one)
         curvature = by_rows[:, None] + by_penalty[:, None] * lams[some] / (middle or 1)
         inverse = np.divide(1, J.mass * curvature, out=0 * curvature, where=curvature > 0)
-        held_out[some] = _held_out(Problem.of(J), axes, inverse, found.x[0, some].T)
-    codes = np.where(np.isnan(held_out), newton.DIVERGED, found.status)
-    held_out[codes[0] != newton.CONVERGED] = np.nan
-    return batches.mean_loss(batch, found.x)[0], held_out, codes
+        inputs = axes, inverse, found.x[0, some].T
+        held_out[some] = _held_out(Problem.of(J), *inputs, 1e-6)
+        if np.isnan(held_out[some]).any():
+            held_out[some] = _with_refits(J, batch.lam[0, some], *inputs)
+    held_out[found.status[0] != newton.CONVERGED] = np.nan
+    return batches.mean_loss(batch, found.x)[0], held_out, found.status
+
+
+def _with_refits(J: Objective, lam: np.ndarray, axes: Any, inverse: Any, betas: Any) -> np.ndarray:
+    """`_held_out` where 1 − h has lost its digits in some rows. Those are really left out."""
+    terms, y, w = J.rows()
+    leverages = in_blocks(lambda b: w[b] * ((terms[b] @ axes) ** 2 @ inverse).max(1), *terms.shape)
+    spare = 1 - np.concatenate(leverages)
+    # With more columns than rows every 1 − h is small, but then it is accurate for longer too.
+    hard = np.flatnonzero(spare <= (1e-6 if np.sum(spare <= 1e-6) < len(w) / 2 else 1e-10))
+    others = replace(Problem.of(J), weights=J.weights - batches.weights_on(J, [hard])[0])
+    total = np.array(_held_out(others, axes, inverse, betas, 0.0))
+    for row in hard:
+        rest = np.delete(np.arange(len(w)), row)
+        ((_, batch),) = batches.subsets(replace(J, scale=None), [rest])
+        z = solving.solve_batch(replace(batch, lam=lam[None])).x[0] @ terms[row]
+        total += w[row] * J.loss.value(z, y[row]) / J.mass
+    return total
 
 
 def _axes(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -56,12 +76,11 @@ def _axes(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 @jax.jit
-def _held_out(problem: Problem, axes: Any, inverse: Any, betas: Any) -> jax.Array:
+def _held_out(problem: Problem, axes: Any, inverse: Any, betas: Any, least: Any) -> jax.Array:
     def on_block(X: jax.Array, y: jax.Array, w: jax.Array) -> jax.Array:
         y, w = y[:, None], w[:, None]
         spare = 1 - w * ((X @ axes) ** 2 @ inverse)
-        # A row that alone fixes a coefficient cannot be predicted without itself.
-        z = y + (X @ betas - y) / jnp.where(spare > 1e-11, spare, jnp.nan)
+        z = y + (X @ betas - y) / jnp.where(spare > least, spare, jnp.nan)
         return jnp.sum(w * problem.loss.value(z, y), 0)
 
     return problem.total(on_block, problem.size + 2 * betas.shape[1]) / problem.mass

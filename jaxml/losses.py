@@ -1,6 +1,7 @@
 """A model is a loss, its hand derivative, a hypothesis, and the traits that solvers may use."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +13,9 @@ from jax.core import Tracer
 
 from jaxml import costs, formulas
 from jaxml.devices import precise
+
+ROWS = 7  # that a user's loss is traced on
+LOSS = "loss(z, y), which is given a few rows at a time,"
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,16 @@ class Loss:
     quadratic: bool = False  # (z − y)² / 2, so that rows compress exactly
     separable: bool = False  # falls for ever as (2y − 1)·z grows
     most_curvature: float | None = None  # the largest d² loss / dz², where known; implies convex
+
+    def require_unchanged(self) -> None:
+        """A program compiled now must not be filed under what a user's loss used to compute."""
+        if isinstance(was := self.value, Traced):
+            now = trace(LOSS, was.function, *np.ones((2, ROWS)))[0]
+            if now.fingerprint[1] != was.fingerprint[1]:
+                raise ValueError(
+                    "loss closes over a value that has changed since J was built; build J again,"
+                    " or bind the value with functools.partial"
+                )
 
     def on_rows(self, w: Any) -> costs.RowLoss:
         """The loss, made harmless on rows of weight zero, where a user's may well be infinite."""
@@ -66,7 +80,9 @@ def trace(name: str, function: Any, *args: Any) -> tuple[Traced, Any]:
             f"{name} must be written in jax.numpy, with jnp.where in place of `if`,"
             " so that JAX can differentiate it"
         ) from error
-    digest = hashlib.sha1(str(program).encode())
+    except TypeError as error:
+        raise ValueError(f"{name} cannot be called as jaxml calls it: {error}") from error
+    digest = hashlib.sha1(re.sub(r"0x\w+", "", str(program)).encode())
     for constant in program.consts:
         if isinstance(constant, Tracer):
             raise ValueError(f"{name} closes over a traced value; call this outside jit and grad")
@@ -79,8 +95,8 @@ def users(loss: Any, derivative: Any, hypothesis: Any) -> Loss:
     for name, function in ("derivative", derivative), ("hypothesis", hypothesis):
         if function is not None and not callable(function):
             raise ValueError(f"{name} must be a function, not {type(function).__name__}")
-    z = np.ones(7)
-    value, shape = trace("loss", loss, z, z)
+    z = np.ones(ROWS)
+    value, shape = trace(LOSS, loss, z, z)
     if getattr(shape, "shape", None) != z.shape or shape.dtype.kind != "f":
         raise ValueError(
             "loss(z, y) must return one real number per row, with no sum or mean,"

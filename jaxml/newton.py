@@ -5,8 +5,10 @@ UPDATED is FAST with a given Hessian and BFGS updates in place of exact ones. CA
 and watches the rows for signs that no minimum exists.
 """
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from threading import Lock
 from typing import Any, NamedTuple
 
 import jax
@@ -25,6 +27,7 @@ STATUSES: Any = np.array(
     [results.SLOW] * 2 + [results.CONVERGED, results.SLOW, results.DIVERGED, results.SEPARATED],
     object,
 )
+_TURN = Lock()
 
 
 class State(NamedTuple):
@@ -203,12 +206,25 @@ def iterate(target: Problem | Plain, state: State, runs: int, mode: str, tries: 
     )
 
 
+def may_overlap(problems: int, size: int) -> bool:
+    """Whether a batch's factorisations may run beside another's.
+
+    jaxlib 0.10 hands all but tiny batches to its thread pool and waits inside that pool, so
+    several at once can deadlock.
+    """
+    return problems == 1 or problems * size**3 < 2e5
+
+
+def _in_turn(state: State) -> Any:
+    return nullcontext() if may_overlap(np.size(state.cost), state.x.shape[-1]) else _TURN
+
+
 def run(target: Problem | Plain, state: State, mode: str) -> State:
     """`iterate` to the end, in stretches short enough to show progress and notice Ctrl-C."""
     hessians = not (isinstance(target, Problem) and target.loss.quadratic)
     work = target.work * np.size(state.cost) * (4 + hessians * state.x.shape[-1])
     stretch = min(max(20_000_000_000 // work, 1), MOST_STEPS[mode])
-    with progress.bar(None, "Newton steps") as bar:
+    with progress.bar(None, "Newton steps") as bar, _in_turn(state):
         for tries in range(stretch, MOST_STEPS[mode] + stretch, stretch):
             state = iterate(target, state, mode=mode, tries=tries)
             if (np.asarray(state.status) != RUNNING).all():
@@ -219,15 +235,15 @@ def run(target: Problem | Plain, state: State, mode: str) -> State:
 
 def refine(problem: Problem, state: State) -> State:
     """A run in UPDATED mode. Its passes over the rows are all the work, so cores share each."""
-    parts, rowless = (
-        problem.split(),
-        replace(problem, terms=np.zeros((0, 0)), y=None, weights=problem.mass),
-    )
+    parts = problem.split()
+    rowless = replace(problem, terms=np.zeros((0, 0)), y=None, weights=problem.mass)
     with progress.bar(None, "quasi-Newton steps") as bar:
-        while np.any(np.asarray(state.status) == RUNNING):
-            state = _update(rowless, (state, slope_of(parts, np.add(state.x, state.step))))
+        while (state.status == RUNNING).any():
+            slope = slope_of(parts, state.x + state.step)
+            with _in_turn(state):
+                state = State(*map(np.asarray, _update(rowless, (state, slope))))
             bar.update()
-    return State(*map(np.asarray, state))
+    return state
 
 
 @jax.jit

@@ -55,6 +55,7 @@ class Objective:
         theta = self._shaped(data.numbers("theta", theta).astype(float))
         return self.by_hand(self.to_basis(theta), theta)[0]
 
+    @np.errstate(invalid="ignore", over="ignore")  # a NaN fails the check that asked for it
     def by_hand(self, beta: np.ndarray, theta: np.ndarray) -> tuple[np.ndarray, float]:
         """The hand-derived gradient where θ is β over the basis, and the size of h − y there."""
         derivative, (terms, y, w) = self.loss.derivative, self.rows()
@@ -153,11 +154,14 @@ def concrete(J: Any, tool: str) -> Objective:
             f"J has decayed to {J.terms.dtype}, as JAX does outside 64-bit mode;"
             f" give {tool} the J that you built, not one that has passed through JAX"
         )
+    J.loss.require_unchanged()
     return J if isinstance(J.terms, np.ndarray) else jax.tree.map(np.asarray, J)
 
 
 def checked_lam(lam: Any, features: Features, mesh: Mesh | None) -> Any:
     count = len(features.terms) - features.intercept
+    if isinstance(lam, list | tuple) and any(isinstance(one, Tracer) for one in lam):
+        lam = jnp.array(lam)
     with devices.together(mesh):
         if not isinstance(lam, Tracer):
             lam = data.finite("lam", data.numbers("lam", lam).astype(float))

@@ -90,10 +90,11 @@ def lowest(
     if shape is not None:  # a convex J has one minimum for all
         with np.errstate(all="ignore"):  # a run has at least ‖∇J‖² / 2L left to gain
             left = np.sum(gradients**2, 1) * (shape.stable_rate or 0) / 4
-        close, loss = (left <= 2 * TOLERANCE * costs[:, 0]).any(), shape.J.loss
+            rounding = 1e-29 * (abs(shape.J.to_basis(ends)) @ shape.J.norms) ** 2  # of an exact fit
+        close, loss = (left < 2 * TOLERANCE * costs[:, 0] + rounding + 1e-300).any(), shape.J.loss
         if close or (loss.separable and not solving.sample_overlaps(Problem.of(shape.J))):
             minima[:], statuses[:] = search(None)
-        return minima, statuses
+        return minima + np.where(costs[:, -1] <= rounding, rounding, 0), statuses
     with np.errstate(invalid="ignore"):
         level = abs(costs[:, -1] - costs[:, -2:][:, 0]) <= 1e-6 * abs(costs).max(1)
     for rank, run in enumerate(np.argsort(np.nan_to_num(costs[:, -1], nan=np.inf))):
@@ -126,18 +127,22 @@ def judge(
     limit: float | None,
     noisy: bool,
 ) -> Verdict:
-    """A status for each curve, from how far it ends above the minimum and how its tail moves."""
+    """A status for each curve, from how far it ends above the minimum and how its tail moves.
+
+    A `noisy` run, with mini-batches or momentum, ripples even when all is well.
+    """
     start, final, quarter = costs[:, 0], costs[:, -1], max(costs.shape[1] // 4, 2)
     size = np.fmax(abs(start), start - minima)
-    blur = np.maximum(TOLERANCE * size, 1e-14 * abs(minima))
+    blur = np.fmax(TOLERANCE * size, 1e-14 * abs(minima))
     near = (costs - minima[:, None] <= blur[:, None]) & (solved == CONVERGED)[:, None]
     tail, head = costs[:, -quarter - 1 :], costs[:, : max(costs.shape[1] // 2, 1)]
     bumpy = (np.diff(tail) > 1e-12 * np.fmax(size, abs(final))[:, None]).any(1)
-    bumpy |= (
-        (np.ptp(tail, axis=1) < 1e-6 * promises) & (promises > blur) & (tail.shape[1] > 2)
-    )  # θ flips, J stays
-    if noisy:  # mini-batches always jitter, so ask whether the trend is still down
-        bumpy &= tail.mean(1) + tail.std(1) >= costs[:, -2 * quarter : -quarter or None].mean(1)
+    if tail.shape[1] > 2:  # θ may flip from side to side while J stays the same
+        bumpy |= (np.ptp(tail, axis=1) < 1e-6 * promises) & (promises > blur)
+    if noisy and tail.shape[1] < costs.shape[1]:  # then ask only whether the trend is still down
+        before = costs[:, -2 * quarter - 1 : -quarter]
+        fading = np.ptp(tail, axis=1) < (before.max(1) - tail.min(1)) / 4
+        bumpy &= ~fading & (tail.mean(1) + tail.std(1) >= before.mean(1))
     if limit is None:
         rises = tail[:, 2:] - tail[:, :-2] if tail.shape[1] > 3 else np.diff(tail)
         faster = (rises > 0).all(1) & (rises[:, -2:].sum(1) > 1.001 * rises[:, :2].sum(1))
@@ -146,7 +151,7 @@ def judge(
         plunging = (solved != CONVERGED) & (final < -1e6 * peak) & (peak > 0)
         growing = (faster & (final > start)) | soaring | plunging
     else:
-        growing = rates > limit * (1 + 1e-12)
+        growing = (rates > limit * (1 + 1e-12)) & (costs.shape[1] > 1)
     statuses = np.select(
         [~np.isfinite(costs).all(1), near[:, -1], growing, bumpy | (final > start + blur)],
         [DIVERGED, CONVERGED, DIVERGED, OSCILLATING],

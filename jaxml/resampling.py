@@ -53,6 +53,8 @@ def bootstrap(J: Objective, draws: int = 1000, *, seed: int = 0) -> Fits:
         raise ValueError(f"draws={draws:,} would give more than {MOST_COEFFICIENTS:,} coefficients")
     random, counts = np.random.default_rng(data.whole("seed", seed, 0)), J.rows()[2]
     data.counts("bootstrap", counts)
+    if J.mass > 2**53:
+        raise ValueError(f"weights add up to {J.mass:g} rows, too many for bootstrap to draw")
 
     def draw() -> np.ndarray:
         if J.mass > 8 * len(counts):

@@ -13,7 +13,7 @@ from jaxml.gradcheck import cross_check, cross_check_batch
 from jaxml.leave_one_out import leave_one_out
 from jaxml.objective import Objective
 from jaxml.problem import Problem
-from jaxml.results import FitError, LearningCurve, Selection, Validation
+from jaxml.results import SEPARATED, FitError, LearningCurve, Selection, Validation
 
 SHORTLIST = 32  # terms tried in a round of elimination; the others lost in earlier rounds
 
@@ -157,20 +157,24 @@ def select_features(J: Objective, *, folds: Any = 5, seed: int = 0) -> Selection
     small = len(rows) * len(J.weights) <= batches.MOST_WEIGHTS
     kept_splits = list(batches.splits(J, rows)) if small else None
 
-    def losses(candidates: np.ndarray) -> tuple[np.ndarray, ...]:
+    def losses(J: Objective, candidates: np.ndarray) -> tuple[np.ndarray, ...]:
         splits = kept_splits or batches.splits(J, rows)
         parts = [_without(J, *split, candidates) for split in splits]
         return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
+    ridged = J.replace(lam=J.lam + 0.1 * times(abs(J.to_basis.mix).T, J.norms)[first:] ** 2)
     kept, dropped, scores = np.ones(J.size, bool), [], np.full(J.size, -np.inf)
-    history = [losses(kept[None])[0][:, 0]]
+    history = [losses(J, kept[None])[0][:, 0]]
     with progress.bar(J.size - 1, "terms") as bar:
         while kept.sum() > 1:
             terms = first + np.flatnonzero(kept[first:])
             if dropped:
                 terms = np.sort(terms[np.argsort(scores[terms], kind="stable")[:SHORTLIST]])
-            loss, codes = losses(kept & (np.arange(J.size) != terms[:, None]))
-            scores[terms] = np.nan_to_num(shares @ loss, nan=np.inf, posinf=np.inf)
+            candidates = kept & (np.arange(J.size) != terms[:, None])
+            loss, codes = losses(J, candidates)
+            # Where no single drop cures a separation, rank the terms under a slight penalty.
+            ranking = loss if np.isfinite(shares @ loss).any() else losses(ridged, candidates)[0]
+            scores[terms] = np.nan_to_num(shares @ ranking, nan=np.inf, posinf=np.inf)
             if np.isinf(scores[terms]).all():
                 raise _none_fitted(f"every set of {kept.sum() - 1 - first} terms", _worst(codes)[0])
             best = np.argmin(scores[terms])
@@ -179,7 +183,9 @@ def select_features(J: Objective, *, folds: Any = 5, seed: int = 0) -> Selection
             history.append(loss[:, best])
             bar.update()
     held_out = shares @ np.array(history).T
-    best = np.argmin(np.nan_to_num(held_out, nan=np.inf))
+    if np.isnan(held_out).all():
+        raise _none_fitted("every set of terms", SEPARATED)
+    best = np.nanargmin(held_out)
     error = np.std(history[best], ddof=1) / np.sqrt(len(rows)) + 1e-20 * np.nanmax(abs(held_out))
     last = np.max(np.flatnonzero(held_out <= held_out[best] + error), initial=0)
     kept = ~np.isin(np.arange(J.size), dropped[:last])

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxml import devices, factors, newton, progress
+from jaxml.blocks import one_blas_thread
 from jaxml.newton import CAREFUL, FAST
 from jaxml.problem import Problem
 
@@ -65,8 +66,8 @@ def solve_batch(batch: Problem, start: Any = None, careful: bool = True) -> Solu
                 key = i, np.float32(one.lam / (one.lam.max() or 1)).tobytes()
                 spans = spans if key in spans else {key: factors.row_span(one)}
                 store((i, j), _in_span(one, spans[key], start[i, j], 1)[0])
-            else:
-                store((i, j), _carefully(one, start[i, j], 1)[0])
+            else:  # it may only have been unlike the others, whose sample it shared
+                store((i, j), (solve if _sample_size(one) else _carefully)(one, start[i, j], 1)[0])
             bar.update()
     return out
 
@@ -84,18 +85,13 @@ def _pieces(batch: Problem) -> list[list[tuple[Any, Any]]]:
     (sets, variants), n, lanes = batch.lam.shape[:2], batch.size, devices.lanes(batch.terms)
     if batch.terms.ndim == 3 and sets * variants <= 8:  # not worth compiling a batch for
         return [[index] for index in product(range(sets), range(variants))]
-    across = _even(variants, 2**21 // n**2)
-    down = _even(sets, 2**21 // (n**2 * across))
-    # Only tiny factorisations may overlap: jaxlib 0.10 hands larger batches of them to its thread
-    # pool and waits there, so several at once can deadlock.
     share = _even(sets, -(-sets // lanes))
-    if (
-        share * variants * n**3 < 2e5
-        and batch.mesh is None
-        and sets * batch.work > 2**16
-        and batch.work < 2**18
-    ):
+    small = batch.work < 2**18 and sets * batch.work > 2**16 and batch.mesh is None
+    if small and newton.may_overlap(share * variants, n):
         return [[(slice(i, i + share), slice(None)) for i in range(0, sets, share)]]
+    most = min(2**21 // n**2, 2**12)
+    across = _even(variants, most)
+    down = _even(sets, most // across)
     corners = product(range(0, sets, down), range(0, variants, across))
     return [[(slice(i, i + down), slice(j, j + across))] for i, j in corners]
 
@@ -136,19 +132,40 @@ def _quickly(problem: Problem, start: np.ndarray, room: int) -> newton.State:
     return newton.run(problem, newton.begin(start, None, room), FAST)
 
 
-def _on_sample(problem: Problem, start: np.ndarray, tolerance: Any) -> newton.State | None:
-    """The fit to random rows, where that saves time. A batch's sets become one, their average."""
+def _sample_size(problem: Problem) -> int:
+    """How many rows to sample, or 0 where that would save no time."""
     rows = problem.terms.shape[-2]
     count = 2 ** round(np.log2(max(64 * problem.size, rows / 24, 2048)))
-    if problem.terms.ndim == 3 or problem.mesh or rows < 6 * count:
+    return count if problem.terms.ndim == 2 and not problem.mesh and rows >= 6 * count else 0
+
+
+def _on_sample(problem: Problem, start: np.ndarray, tolerance: Any) -> newton.State | None:
+    """The fit to random rows, if there are many. A batch's sets become one, their average."""
+    if not (count := _sample_size(problem)):
         return None
-    index = np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
+    index = np.sort(np.random.default_rng(0).choice(len(problem.terms), count, replace=False))
     terms, y, w = _take((problem.terms, problem.y, problem.weights.T), index)
     w, lam = np.asarray(w).T, problem.lam / np.reshape(problem.mass, (-1, 1, 1)[: problem.lam.ndim])
+    alike = True
     if lam.ndim == 3:
+        alike = _alike(np.asarray(terms), w)[:, None]
         w, lam, start = w.mean(0, keepdims=True), lam.mean(0, keepdims=True), start[:1]
     sample = replace(problem, terms=terms, y=y, weights=w, mass=w.sum(-1), lam=lam * w.sum())
-    return newton.run(sample, newton.begin(start, tolerance=tolerance), FAST)
+    state = newton.run(sample, newton.begin(start, tolerance=tolerance), FAST)
+    return state._replace(status=np.where(alike, state.status, newton.DOUBTFUL))
+
+
+def _alike(terms: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """Which sets see every direction that their average sees.
+
+    One that does not, such as a fold without a rare column's rows, would never move from the
+    average's answer there, and so would learn from rows that are not its own.
+    """
+    with one_blas_thread():
+        grams = np.array([(terms.T * weights) @ terms for weights in w])
+        mean = grams.mean(0)
+        unit = np.where(mean.diagonal() > 0, mean.diagonal(), 1) ** -0.5
+        return np.linalg.eigvalsh(unit[:, None] * (grams - 0.05 * mean) * unit)[:, 0] > -1e-12
 
 
 @jax.jit

@@ -175,6 +175,7 @@ def spoilt(array, value):
         ("linear", {"lam": [1, 2, 3]}, "each of the 2 terms"),
         ("linear", {"scale": "minmax"}, "scale must be one of"),
         ("linear", {"degree": 0}, "degree must be"),
+        ("linear", {"degree": np.array(2.0)}, "degree must be"),
         ("linear", {"degree": 1.5}, "degree must be"),
         ("linear", {"degree": 10**9}, "too many terms"),
         ("linear", {"X": np.ones((8, 50)), "degree": 10}, "too many terms"),
@@ -196,6 +197,7 @@ def test_bad_input_names_its_cause(model, changes, message):
     [
         (lambda z, y: jnp.mean((z - y) ** 2), "one real number per row"),
         (lambda z, y: np.exp(z) - y, "jax.numpy"),
+        (lambda z, y: (z + Y - y) ** 2, "a few rows at a time"),
         ("huber", "must be a function"),
     ],
 )

@@ -157,8 +157,28 @@ def test_mini_batches():
     assert_allclose(jaxml.descend(J, 0.1, batch_size=1000).path, jaxml.descend(J, 0.1).path)
 
 
+def test_short_and_flipping_runs_are_not_steady():
+    J = jaxml.linear(*sample("linear"))
+    rising = jaxml.sweep(J, [3], steps=3, optimizer=lambda rate: optax.sgd(rate, momentum=0.9))
+    flipping = jaxml.sweep(jaxml.linear([1, -1], [1, -1], intercept=False), [2])
+    assert rising.best_rate is None and list(flipping.statuses) == ["oscillating"]
+
+
+def test_fading_ripples_are_progress():
+    sweep = jaxml.sweep(
+        jaxml.linear(*sample("linear")), [0.001, 1], optimizer=optax.adam, steps=120
+    )
+    assert list(sweep.statuses) == ["slow", "slow"] and sweep.best_rate == 1
+
+
+def test_a_start_at_an_exact_fit_has_converged():
+    X, _ = sample("linear")
+    J = jaxml.linear(X, X @ [1, 2, 3] + 0.1)
+    assert jaxml.descend(J, init=jaxml.fit(J).theta).status == "converged"
+
+
 def test_no_steps():
-    fit = jaxml.descend(jaxml.linear(*sample("linear")), 0.1, steps=0, init=[1, 2, 3, 4])
+    fit = jaxml.descend(jaxml.linear(*sample("linear")), 50, steps=0, init=[1, 2, 3, 4])
     assert fit.theta.tolist() == [1, 2, 3, 4] and fit.status == "slow"
 
 

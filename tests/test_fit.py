@@ -295,7 +295,22 @@ def test_a_function_is_read_afresh_when_what_it_closes_over_changes():
     for value in 1.0, 2.0:
         centre[:] = value
         assert_allclose(jaxml.fit(bowl, init={"w": np.zeros(2)}).theta["w"], value)
-        assert_allclose(jaxml.fit(jaxml.custom(loss, X, y)).theta, newton("linear", X, y + value))
+        J = jaxml.custom(loss, X, y)
+        assert_allclose(jaxml.fit(J).theta, newton("linear", X, y + value))
+    centre[:] = 3.0
+    with pytest.raises(ValueError, match="changed since J was built"):
+        jaxml.fit(J)
+
+
+@pytest.mark.parametrize(
+    "labels", [[False, True], ["a", "b"], [-1.5, 2], np.array(["2020", "2021"], "M8[ns]")]
+)
+def test_any_two_labels(labels):
+    X, y = sample("logistic")
+    named = np.array(labels)[y.astype(int)]
+    fit = jaxml.fit(jaxml.logistic(X, named))
+    assert_allclose(fit.theta, newton("logistic", X, y))
+    assert fit.score(X, named) == np.mean((with_ones(X) @ fit.theta > 0) == y)
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from answers import MODELS, cost, sample
 from hypothesis import given
@@ -66,6 +67,35 @@ def test_finite_differences_catch_a_wrong_custom_derivative():
     assert (check.status, list(check.wrong)) == ("failed", [0])
     stopped = jaxml.check_gradient(lambda t: jax.lax.stop_gradient(t[0]) + t[1], theta=[2.0, 1.0])
     assert list(stopped.wrong) == [0]
+
+
+@pytest.mark.parametrize(
+    "f, slope, theta",
+    [
+        (lambda t: jnp.sin(t) + t, lambda t: np.cos(t) + 1, 3.0),
+        (lambda t: 1e4 + jnp.tanh(t) + t, lambda t: 2 - np.tanh(t) ** 2, 1.0),
+        (lambda t: 1e8 + jnp.tanh(t) + t, lambda t: 2 - np.tanh(t) ** 2, 1.0),
+        (lambda t: jnp.exp(t) - 1 - t, np.expm1, 1e-6),
+        (lambda t: 1 - jnp.cos(t) + t**2, lambda t: np.sin(t) + 2 * t, 1e-5),
+        (lambda t: jnp.log(1 + jnp.exp(-t)) + 1e-9 * t**2, lambda t: 2e-9 * t - np.exp(-t), 25.0),
+    ],
+)
+def test_trends_and_cancellation_bring_no_false_accusation(f, slope, theta):
+    assert jaxml.check_gradient(f, slope, theta).status != "failed"
+    assert jaxml.check_gradient(f, lambda t: 1.001 * slope(t), theta).status != "passed"
+
+
+def test_a_users_loss_is_checked_where_its_rows_lie():
+    X, y = sample("linear")
+    wrong = jaxml.custom(optax.huber_loss, X, y + 20, derivative=lambda z, y: -np.ones_like(z))
+    assert jaxml.check_gradient(wrong).status == "failed"
+    positive = jaxml.custom(
+        lambda z, y: jnp.log(z / y) ** 2 / 2,
+        X,
+        (y + 9) / 20,
+        derivative=lambda z, y: np.log(z / y) / z,
+    )
+    assert jaxml.check_gradient(positive) and jaxml.fit(positive, init=[0.5, 0, 0, 0]).check
 
 
 def test_nan_fails():

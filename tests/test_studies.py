@@ -1,6 +1,9 @@
 """Cross-validation, curves, selection, groups, the bootstrap and standard errors."""
 
 import pickle
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import optax
@@ -66,6 +69,53 @@ def test_the_default_grid_follows_the_units(power):
     X, y = sample("linear", 40, 20)
     result = jaxml.cross_validate(jaxml.linear(X * 10.0**power, y))
     assert 1 < result.best_lam / 100.0**power < 1000 and "edge" not in str(result)
+
+
+@pytest.mark.parametrize("trap", ["column", "combination", "outlier"])
+def test_on_many_rows_no_fold_learns_from_its_held_out_rows(trap):
+    (X, y), fold = sample("logistic", 30_000), np.arange(30_000) % 5
+    extra = {"column": 0, "combination": X[:, 0], "outlier": X[::-1, 0]}[trap]
+    X = np.c_[X, extra + (fold == 0) * y * (X[:, 1] > -1) * (1e10 if trap == "outlier" else 1)]
+    X[0:500:5, 3] = X[:, 3].max()  # rows of both classes, so that nothing is separated
+    result, losses = jaxml.cross_validate(jaxml.logistic(X, y), [1e-9], folds=fold), []
+    for k in range(5):
+        z = jaxml.fit(jaxml.logistic(X[fold != k], y[fold != k], lam=1e-9)).decision(X[fold == k])
+        losses.append(row_loss("logistic", z, y[fold == k]).mean())
+    assert_allclose(result.held_out, np.mean(losses), rtol=1e-4)
+
+
+@pytest.mark.parametrize("trap", ["outlier", "dummy", "weight"])
+def test_leave_one_out_where_a_row_has_nearly_all_the_leverage(trap):
+    (X, y), w = sample("linear", 60), np.ones(60)
+    if trap == "weight":
+        w[0] = 1e12
+    else:
+        X[:, 2] = (np.arange(60) == 0) * 1e7 + (trap == "outlier") * X[:, 2]
+    J = jaxml.linear(X, y, weights=w)
+    loo, each = (jaxml.cross_validate(J, [0, 1], folds=folds).held_out for folds in ("loo", 60))
+    assert_allclose(loo, each, rtol=1e-6)
+
+
+def test_two_threads_can_cross_validate_at_once():
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+import jaxml, numpy as np
+from answers import sample
+J = jaxml.logistic(*sample("logistic", 600, 40))
+def best(seed):
+    return jaxml.cross_validate(J, np.logspace(-1, 2, 20), seed=seed % 2).best_lam
+assert [best(0), best(1)] * 6 == list(ThreadPoolExecutor(2).map(best, range(12)))
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], check=True, timeout=300, cwd=Path(__file__).parent
+    )
+
+
+def test_selection_drops_two_columns_that_each_separate():
+    X, y = sample("logistic")
+    flags = [np.isin(np.arange(200), np.flatnonzero(y)[i : i + 3]) for i in (0, 3)]
+    found = jaxml.select_features(jaxml.logistic(np.column_stack([X, *flags]), y))
+    assert np.isnan(found.held_out[:2]).all() and 0 in found.kept and found.kept.max() < 3
 
 
 def test_the_edge_of_the_grid_is_reported():
