@@ -17,6 +17,7 @@ import sys
 import time
 from importlib.metadata import version
 from inspect import signature
+from itertools import count
 from pathlib import Path
 
 import benchmark_jobs as jobs
@@ -33,6 +34,16 @@ def timed(call):
     start = time.perf_counter()
     answer = call()
     return time.perf_counter() - start, answer
+
+
+def repeated(call):
+    """The seconds of each call in a loop of about a quarter of a second, or of one long call."""
+    seconds = [timed(call)[0]]
+    while sum(seconds) < 0.25:
+        start = time.perf_counter()
+        call()
+        seconds.append(time.perf_counter() - start)
+    return seconds
 
 
 def megabytes(field):
@@ -77,15 +88,11 @@ def measure(name):
     calls = {label: call for label, (call, seconds) in peers.items() if seconds < patience}
     calls["jaxml"], started = job.ours, time.perf_counter()
     times = {label: [] for label in calls}
-    while len(times["jaxml"]) < 3 or (time.perf_counter() < started + 4):
+    for rounds in count():
+        if rounds >= 3 and time.perf_counter() > started + 3:
+            break
         for label, call in calls.items():  # interleaved, so that all meet the same machine
-            seconds = timed(call)[0]
-            if seconds < 0.02:  # a script's loop finds the caches warm
-                start = time.perf_counter()
-                for _ in range(10):
-                    call()
-                seconds = (time.perf_counter() - start) / 10
-            times[label].append(seconds)
+            times[label] += repeated(call)
     medians = {label: float(np.median(seconds)) for label, seconds in times.items()}
     warm, peer = medians.pop("jaxml"), min(medians, key=medians.get, default=None)
     return dict(first=first, warm=warm, memory=memory, peer=peer, theirs=medians.get(peer))

@@ -342,11 +342,18 @@ from sklearn.linear_model import LinearRegression
 X = pandas.read_csv(sys.argv[1])
 y = X.pop("y")
 model = LinearRegression().fit(X, y)
+if sys.argv[2:]:  # the rest of what `jaxml fit` prints
+    import numpy
+    from sklearn.model_selection import cross_val_score
+    A = numpy.c_[numpy.ones(len(y)), X]
+    variance = ((model.predict(X) - y) ** 2).sum() / (len(y) - A.shape[1])
+    errors = numpy.sqrt(variance * numpy.linalg.inv(A.T @ A).diagonal())
+    print(errors, cross_val_score(LinearRegression(), X, y).mean(), file=sys.stderr)
 print(json.dumps([model.intercept_, *model.coef_]))
 """
 
 
-def command(m, n):
+def command(m, n, *report):
     X, y, _ = synthetic(m, n)
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder)
@@ -361,7 +368,7 @@ def command(m, n):
         report = run("-m", "jaxml", "fit", path, "--target", "y", "--json")
         return np.array(list(report["coefficients"].values()))
 
-    return Job(ours, {"pandas + scikit-learn": lambda: run("-c", SCRIPT, path)})
+    return Job(ours, {"pandas + scikit-learn": lambda: run("-c", SCRIPT, path, *report)})
 
 
 # fmt: off
@@ -381,6 +388,7 @@ add("k-means, 50,000 × 8, k = 10, 10 restarts", kmeans, 50_000, 8, 10, targets=
 add("k-means, 50,000 × 8 in blobs, k = 10, 10 restarts", kmeans, 50_000, 8, 10, blobs=True)
 add("k-means, 150 × 4, k = 3, 10 restarts", kmeans, 150, 4, 3, blobs=True)
 add("linear sweep, 50 × 2, 8 rates, 200 steps", sweep, "linear", 50, 2, 8, 200)
+add("logistic sweep, 100 × 3, 8 rates, 200 steps", sweep, "logistic", 100, 3, 8, 200)
 add("logistic descend, 20,000 × 20, 1,000 steps", sweep, "logistic", 20_000, 20, 1, 1000)
 for model in "linear", "logistic":
     add(f"{model} fit, 50 × 3", fit, model, 50, 3)
@@ -403,8 +411,9 @@ add("learning curve, 50,000 × 20", learning_curve, 50_000, 20)
 add("select features, 5,000 × 20", selection, 5000, 20)
 add("check gradient, 10,000 × 20", gradient_check, 10_000, 20)
 add("gradient of minimizer, 10,000 × 20", minimizer, 10_000, 20)
-add("command `jaxml fit`, 1,000,000 × 10", command, 1_000_000, 10, targets=(1, 2))
-add("command `jaxml fit`, 100 × 3", command, 100, 3)
+add("command, 1,000,000 × 10; peer gives the same report", command, 1_000_000, 10, "all", targets=(1, 2))
+add("command, 1,000,000 × 10; peer gives coefficients only", command, 1_000_000, 10, targets=(1, 2))
+add("command, 100 × 3; peer gives the same report", command, 100, 3, "all")
 # Plain JAX holds several arrays of rows × rates, so 1,024 rates fit a GPU only with fewer rows.
 add("transfer alone, 5,000,000 × 100", transfer, 5_000_000, 100, gpu=True)
 for model, target in ("linear", 100), ("logistic", 2):

@@ -36,8 +36,8 @@ class Loss:
             now = trace(LOSS, was.function, *np.ones((2, ROWS)))[0]
             if now.fingerprint[1] != was.fingerprint[1]:
                 raise ValueError(
-                    "loss closes over a value that has changed since J was built; build J again,"
-                    " or bind the value with functools.partial"
+                    "loss closes over a value that has changed since J was built (or an array that"
+                    " JAX has since cut to float32); build J again, or use functools.partial"
                 )
 
     def on_rows(self, w: Any) -> costs.RowLoss:
