@@ -1,6 +1,7 @@
 """Work on the host: rows a block at a time, and jobs side by side on its cores."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -28,19 +29,20 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 @cache
-def _blas() -> Any:
+def _blas(with_scipy: bool) -> Any:
+    """Keyed on whether SciPy is loaded, since it brings a BLAS of its own."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[None]:
+def one_blas_thread(wanted: bool = True) -> Iterator[None]:
     """BLAS's own threads share small products badly, and then spin while ours wait for a core."""
     with ExitStack() as undo:
-        if _LIMITING.acquire(blocking=False):  # two at once could restore each other's limit
+        if wanted and _LIMITING.acquire(blocking=False):  # two at once could restore a wrong limit
             undo.callback(_LIMITING.release)
-            undo.enter_context(_blas().limit(limits=1))
+            undo.enter_context(_blas("scipy.linalg" in sys.modules).limit(limits=1))
         yield
 
 
@@ -54,13 +56,15 @@ def side_by_side(f: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]:
 
 def in_blocks(f: Callable[[slice], Any], rows: int, width: int) -> list[Any]:
     """f of each block of rows. It warns of no NaN or overflow, so look for them afterwards."""
+    return sum(_in_lanes(lambda blocks: list(map(f, blocks)), rows, width), [])
 
-    def run(blocks: list[slice]) -> list[Any]:
-        with np.errstate(all="ignore"):
-            return [f(block) for block in blocks]
 
-    blocks = row_blocks(rows, width)
-    if len(blocks) < 2 * THREADS:
-        return run(blocks)
-    step = -(-len(blocks) // THREADS)
-    return sum(side_by_side(run, [blocks[i : i + step] for i in range(0, len(blocks), step)]), [])
+def sum_of_blocks(f: Callable[[slice], Any], rows: int, width: int) -> Any:
+    """The sum of `in_blocks`, without holding its parts."""
+    return sum(_in_lanes(lambda blocks: sum(map(f, blocks)), rows, width))
+
+
+def _in_lanes(run: Callable[[list[slice]], Any], rows: int, width: int) -> list[Any]:
+    blocks, quiet = row_blocks(rows, width), np.errstate(all="ignore")(run)
+    step = -(-len(blocks) // THREADS) if len(blocks) >= 2 * THREADS else 2 * THREADS
+    return side_by_side(quiet, [blocks[i : i + step] for i in range(0, len(blocks), step)])

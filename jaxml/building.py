@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxml import costs, data, devices, frames, losses, scaling
-from jaxml.blocks import in_blocks
+from jaxml.blocks import sum_of_blocks
 from jaxml.features import Features, Map
 from jaxml.objective import Objective, checked_lam
 
@@ -166,7 +166,7 @@ def _expand(
         )
         return w[block] @ np.square(rows)
 
-    squares = sum(in_blocks(fill, len(index), size), np.zeros(size))
+    squares = sum_of_blocks(fill, len(index), size)
     if not np.isfinite(squares).all():
         data.finite("X", values, features.columns.encoded)
         name = features.names[np.argmin(np.isfinite(squares))]

@@ -13,7 +13,7 @@ from jax.core import Tracer
 from jax.sharding import Mesh
 
 from jaxml import data, devices, formulas, frames, gradcheck, lloyd, progress, scaling
-from jaxml.blocks import row_blocks
+from jaxml.blocks import row_blocks, sum_of_blocks
 from jaxml.clusters import Centroids, Clustering
 from jaxml.results import CONVERGED, SLOW, GradientCheck
 
@@ -290,10 +290,13 @@ def _compare(
     """The gradient that the run itself used beside the hand rule's, and the hand rule's labels."""
     mesh, mu = table.rows.mesh, step.mu
     m, blocks = sum(devices.gather(w.sum(), mesh)), row_blocks(len(x), max(mu.shape))
-    labels, formula = np.empty(len(x), int), np.zeros_like(mu)
-    for b in blocks:
+    labels = np.empty(len(x), int)
+
+    def by_hand(b: slice) -> np.ndarray:
         labels[b] = formulas.nearest(x[b], mu)
-        formula += formulas.centroid_gradient(x[b], w[b], labels[b], mu, m)
+        return formulas.centroid_gradient(x[b], w[b], labels[b], mu, m)
+
+    formula = sum_of_blocks(by_hand, len(x), max(mu.shape))
     formula, autodiff = np.sum(devices.gather(formula, mesh), 0), step.gradient / m
     # √(Σw · Σw‖x − μ‖²) bounds the terms that a cluster's gradient adds up.
     size = np.sqrt(step.mass) * np.sqrt(step.scatter + 1 / LARGEST) / m

@@ -60,10 +60,8 @@ def _stretch(
         rows = target if batches is None else _mini_batch(target, batches[0][i], batches[1])
         update = jax.vmap(partial(_step, rows, optimizer, layout, len(rates)))
         cost, gradient, moved, state = update((rates, x, state))
-        costs, path = (
-            before.costs.at[:, i].set(cost),
-            before.path.at[:, i].set(x) if keep else before.path,
-        )
+        costs = before.costs.at[:, i].set(cost)
+        path = before.path.at[:, i].set(x) if keep else before.path
         return moved, state, Runs(costs, x, gradient, jnp.sum(gradient * (x - moved), 1), path)
 
     empty = Runs(
@@ -115,10 +113,8 @@ class Descent:
         speed = 4e9 * devices.block_size(where) / devices.CPU_BLOCK
         room = int(np.clip(min(speed // work, 2**24 // (size * len(rates))), 1, 1024))
         fixed = {"optimizer": self.optimizer, "layout": self.layout, "room": room, "keep": keep}
-        costs, path = (
-            np.empty((len(rates), steps + 1)),
-            np.empty((len(rates), (steps + 1) * keep, size)),
-        )
+        costs = np.empty((len(rates), steps + 1))
+        path = np.empty((len(rates), (steps + 1) * keep, size))
         with progress.bar(steps + 1, "steps") as bar:
             for done in range(0, steps + 1, room):  # the extra step measures the last θ
                 todo, drawn = min(room, steps + 1 - done), batches and batches.draw(room)

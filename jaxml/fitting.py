@@ -48,7 +48,7 @@ def fit(J: Any, *, init: Any = None) -> Fit:
 def fit_terms(J: Objective, kept: np.ndarray | None, init: Any = None) -> Fit:
     """`fit`, with the entries of θ that are not marked as `kept` held at zero."""
     with devices.together(J.mesh):
-        start = J.to_basis(starting_point(J, init, "init")[0])
+        start = np.zeros(J.size) if init is None else J.to_basis(starting_point(J, init, "init")[0])
     devices.agree({"init": start}, J.mesh)
     if (
         J.loss.separable

@@ -63,6 +63,7 @@ class Traced:
 
     function: Callable[..., Any] = field(compare=False)
     fingerprint: tuple[Any, ...]
+    work: int = field(default=0, compare=False)  # roughly, the numbers that one call touches
 
     def __call__(self, *args: Any) -> Any:
         return self.function(*args)
@@ -88,7 +89,9 @@ def trace(name: str, function: Any, *args: Any) -> tuple[Traced, Any]:
             raise ValueError(f"{name} closes over a traced value; call this outside jit and grad")
         is_key = jnp.issubdtype(constant.dtype, jax.dtypes.prng_key)
         digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
-    return Traced(function, (id(function), digest.digest())), shape
+    arrays = (v.aval for step in program.eqns for v in (*step.invars, *step.outvars))
+    work = sum(getattr(array, "size", 1) for array in arrays)
+    return Traced(function, (id(function), digest.digest()), work), shape
 
 
 def users(loss: Any, derivative: Any, hypothesis: Any) -> Loss:

@@ -11,7 +11,7 @@ from jax.core import Tracer
 from jax.sharding import Mesh
 
 from jaxml import costs, data, devices, formulas, losses
-from jaxml.blocks import in_blocks
+from jaxml.blocks import sum_of_blocks
 from jaxml.features import Features, Map
 from jaxml.model import Model
 
@@ -69,8 +69,8 @@ class Objective:
             )
 
         with devices.together(self.mesh):
-            parts = in_blocks(on_block, len(y), self.size // 4 + 1)
-        total = sum(devices.gather(sum(parts), self.mesh), np.zeros(1))
+            own = sum_of_blocks(on_block, len(y), self.size // 4 + 1)
+        total = np.add.reduce(devices.gather(own, self.mesh))
         sums = self.to_basis.transposed(total[:-1])
         return formulas.gradient(sums, theta, self.penalties, self.mass), np.sqrt(
             total[-1] / self.mass
@@ -93,8 +93,12 @@ class Objective:
     @property
     def penalties(self) -> Any:
         """λⱼ for each entry of θ: zero for the intercept."""
-        xp, spared = jnp if isinstance(self.lam, jax.Array) else np, int(self.features.intercept)
-        return xp.concatenate([xp.zeros(spared), self.lam * xp.ones(self.size - spared)])
+        spared = int(self.features.intercept)
+        if isinstance(self.lam, jax.Array):
+            return jnp.zeros(self.size).at[spared:].set(self.lam)
+        penalties = np.zeros(self.size)
+        penalties[spared:] = self.lam
+        return penalties
 
     @property
     def mesh(self) -> Mesh | None:

@@ -162,7 +162,11 @@ class Plain:
     """A user's function of a pytree θ. It answers to the same methods as a Problem."""
 
     function: losses.Traced
-    work = 2**20  # unknown; this keeps the steps between two looks at Ctrl-C few
+
+    @property
+    def work(self) -> int:
+        """A cautious guess, which keeps the steps between two looks at Ctrl-C few."""
+        return max(16 * self.function.work, 2**20)
 
     def value(self, x: Any, runs: int = 1) -> Array:
         return self.function(x)
@@ -254,4 +258,4 @@ def plain(function: Any, flat: np.ndarray, layout: Layout) -> Plain:
     traced, shape = losses.trace("J", function, layout.tree(flat))
     if getattr(shape, "shape", None) != () or shape.dtype.kind != "f":
         raise ValueError(f"J must return one real number, not {shape}")
-    return Plain(losses.Traced(lambda x: traced(layout.tree(x)), (traced, layout)))
+    return Plain(losses.Traced(lambda x: traced(layout.tree(x)), (traced, layout), traced.work))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxml import batches, data, devices, factors, newton, progress, scaling, solving
+from jaxml import batches, data, devices, factors, newton, progress, solving
 from jaxml.features import times
 from jaxml.fitting import ADVICE, fit, fit_terms
 from jaxml.gradcheck import cross_check, cross_check_batch
@@ -30,21 +30,7 @@ def cross_validate(J: Objective, lams: Any = None, *, folds: Any = 5, seed: int 
     if isinstance(folds, str) and folds == "loo" and J.loss.quadratic:
         train, held_out, codes = leave_one_out(J, lams)
     else:
-        rows, parts = batches.fold_rows(J, folds, seed), []
-        for training, held in batches.splits(J, rows):
-            training = replace(
-                training, lam=training.lam * lams[:, None] * J.replace(lam=1).penalties
-            )
-            found, loss = _scored(training, held)
-            penalty = np.sum(training.lam * times(training.outer, found.x) ** 2, -1) / 2
-            inside = found.cost * training.mass[:, None] - penalty
-            if not parts:
-                cross_check_batch(
-                    J, training, found, lambda i: J.weights - batches.weights_on(J, [rows[i]])[0]
-                )
-            parts.append((inside + 0 * loss, loss * held.mass[:, None], found.status))
-        train, held_out, codes = map(np.concatenate, zip(*parts, strict=True))
-        train, held_out = train.sum(0) / (J.mass * (len(rows) - 1)), held_out.sum(0) / J.mass
+        train, held_out, codes = _by_folds(J, lams, batches.fold_rows(J, folds, seed))
     statuses = _worst(codes)
     if not np.isfinite(held_out).any():
         raise _none_fitted("every λ", statuses[lams.argmax()])
@@ -59,26 +45,41 @@ def cross_validate(J: Objective, lams: Any = None, *, folds: Any = 5, seed: int 
     return Validation(chosen, lams, train, held_out, statuses, best, "\n".join(notes))
 
 
+def _by_folds(J: Objective, lams: np.ndarray, rows: list[np.ndarray]) -> tuple[Any, Any, Any]:
+    """For each λ: the pooled training loss and held-out loss, and each fold's solver code."""
+    penalties, train, held_out, codes = np.outer(lams, J.replace(lam=1).penalties), 0, 0, []
+
+    def weights(fold: int) -> np.ndarray:
+        return J.weights - batches.weights_on(J, [rows[fold]])[0]
+
+    for training, held in batches.splits(J, rows):
+        training = replace(training, lam=training.lam * penalties)
+        found, loss = _scored(training, held)
+        if not codes:
+            cross_check_batch(J, training, found, weights)
+        penalty = np.sum(training.lam * times(training.outer, found.x) ** 2, (0, 2)) / 2
+        train += np.where(np.isnan(loss).any(0), np.nan, training.mass @ found.cost - penalty)
+        held_out += held.mass @ loss
+        codes.append(found.status)
+    return train / (J.mass * (len(rows) - 1)), held_out / J.mass, np.concatenate(codes)
+
+
 def _default_lams(J: Objective) -> np.ndarray:
     """From a λ that no term feels to one that flattens them all, in the terms' own units."""
-    terms, y, w = (array[:: -(-len(J.rows()[1]) // 4096)] for array in J.rows())
-    first = int(J.features.intercept)
-    if J.scale == "std" and first:
-        spreads = np.ones(1)
-    else:
-        mean, spreads = scaling.statistics(terms, w, "std", None, J.to_basis.mix)
-        varies = spreads != 1  # which is what a constant term gets
-        spreads = spreads if first else np.hypot(spreads * varies, J.to_basis.transposed(mean))
-        spreads = spreads[varies] if varies.any() else np.ones(1)
+    basis = J.rows()[0][:: -(-len(J.rows()[1]) // 4096)]
+    terms = times(J.to_basis.mix.T, basis - J.features.intercept * basis.mean(0))
+    spreads = np.sqrt(np.mean(terms**2, 0))
+    spreads = spreads[spreads > 1e-12 * times(abs(J.to_basis.mix).T, J.norms)]
+    spreads = spreads if len(spreads) else np.ones(1)
     # The loss's curvature turns a term's variance into the λ that halves its coefficient.
-    curvature = J.loss.most_curvature or _typical_curvature(J, y, w)
+    curvature = J.loss.most_curvature or _typical_curvature(J)
     low, high = np.log10(curvature * J.mass * np.array([spreads.min(), spreads.max()]) ** 2)
     low, high = np.floor(low - max(7, np.log10(J.mass) + 2)), np.ceil(high + np.log10(J.size) + 1)
     return np.logspace(low, high, min(int(high - low) * 3 + 1, 61))
 
 
-def _typical_curvature(J: Objective, y: np.ndarray, w: np.ndarray) -> float:
-    """The mean d² loss / dz² of a user's loss, at a fit with next to no penalty."""
+def _typical_curvature(J: Objective) -> float:
+    """The mean d² loss / dz² of a user's loss, at its fit with no penalty."""
     problem = Problem.of(J.replace(lam=0))
     beta = solving.solve(problem)[0].x
     curvature = float(problem.row_derivatives(J.terms @ beta, J.y, J.weights)[1].sum())

@@ -28,7 +28,8 @@ def solve(problem: Problem, start: Any = None, room: int = 1) -> tuple[Solution,
     """The minimum of one problem, and up to `room` of its steps as rows of J and x."""
     start = np.zeros(problem.size) if start is None else start
     if is_wide(problem):
-        return _in_span(problem, factors.row_span(problem), start, room)
+        with one_blas_thread(problem.work < 2**22):
+            return _in_span(problem, factors.row_span(problem), start, room)
     require_room(problem.size)
     state = _quickly(problem, start, room)
     if state.status == newton.CONVERGED:
@@ -50,7 +51,7 @@ def solve_batch(batch: Problem, start: Any = None, careful: bool = True) -> Solu
             array[index] = value
 
     wide, spans = is_wide(batch), {}
-    with progress.bar(out.cost.size, "fits") as bar:
+    with progress.bar(out.cost.size, "fits") as bar, one_blas_thread(wide and batch.work < 2**22):
         if not wide:
             require_room(n)
             for pieces in _pieces(batch):
