@@ -22,7 +22,7 @@ RNG = np.random.default_rng(0)
 FRAME = {
     "âge": RNG.normal(size=9),
     "plan": list("abc") * 3,
-    "day": np.datetime64("2024-01-01") + np.arange(9),
+    "day": np.datetime64("2024-01-01") + np.arange(9).astype("m8[D]"),
 }
 
 
