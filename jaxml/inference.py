@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxml import batches, data, devices, factors, solving
+from jaxml.features import times
 from jaxml.fitting import fit
 from jaxml.objective import Objective
 from jaxml.problem import Problem
@@ -36,7 +37,7 @@ def errors_of(J: Objective, result: Fit, robust: bool = False) -> np.ndarray:
     frame = factors.Frame(*map(np.asarray, factors.whiten(Problem.of(J, compressed))))
     moments = _moments(problem, frame.span, result.model.beta, robust)
     curvature, squares, mean, loss = map(np.asarray, moments)
-    penalty = np.sqrt(problem.lam / J.mass)[:, None] * problem.within(frame.span).outer
+    penalty = np.sqrt(problem.lam / J.mass)[:, None] * times(problem.outer, frame.span.T).T
     hessian, spare = curvature + penalty.T @ penalty, J.mass - np.count_nonzero(frame.sizes)
     if robust:  # under a penalty the rows' gradients do not add up to zero, so centre them
         variance = squares - np.outer(mean, mean)
