@@ -8,8 +8,10 @@ import jax
 import numpy as np
 
 from jaxml import data, devices, factors, scaling
+from jaxml.gradcheck import cross_check_batch
 from jaxml.objective import Objective, concrete
 from jaxml.problem import Problem, batched
+from jaxml.results import GradientCheck
 
 MOST_WEIGHTS = 2**24  # numbers in the weights of one batch
 MOST_STACKED = 2**20  # numbers in the rows of one batch of subsets
@@ -63,11 +65,6 @@ def weights_on(J: Objective, subsets: Sequence[np.ndarray]) -> np.ndarray:
     for row, subset in zip(w, subsets, strict=True):
         row[subset] = J.weights[subset]
     return w
-
-
-def weights_of(J: Objective, rows: Sequence[np.ndarray], some: np.ndarray, i: int) -> np.ndarray:
-    """The weights of set i in a batch from `subsets`."""
-    return weights_on(J, [rows[some[i]]])[0]
 
 
 def weighted(J: Objective, w: np.ndarray, lam: Any = 0.0) -> Problem:
@@ -133,16 +130,23 @@ def subsets(J: Objective, rows: Sequence[np.ndarray]) -> Iterator[tuple[np.ndarr
             yield some, _subsets(J, [rows[i] for i in some], length)
 
 
+def check_subsets(
+    J: Objective, rows: Sequence[np.ndarray], some: np.ndarray, batch: Problem, found: Any
+) -> GradientCheck | None:
+    """The cross-check of what was `found` for a batch from `subsets`."""
+    return cross_check_batch(J, batch, found, lambda i: weights_on(J, [rows[some[i]]])[0])
+
+
 def _subsets(J: Objective, rows: list[np.ndarray], length: int) -> Problem:
     sizes, rescale = np.array([len(subset) for subset in rows]), J.scale and J.penalties.any()
-    if sizes.max() > length:
-        each = (_rescaling_of(J, subset) for subset in rows)
-        lam = J.penalties * (np.vstack(list(each)) if rescale else 1)
+    compress = sizes.max() > length
+    too_large_to_copy = 2 * length > len(J.terms) and length * J.size > MOST_STACKED
+    if compress or too_large_to_copy:
+        lam = J.penalties * (np.vstack([_rescaling_of(J, s) for s in rows]) if rescale else 1)
+        if not compress:
+            return weighted(J, weights_on(J, rows), lam)
         triangles = np.array([factors.triangle(J, subset) for subset in rows])
         return own_rows(J, factors.as_rows(triangles), [J.weights[s].sum() for s in rows], lam)
-    if 2 * length > len(J.terms) and length * J.size > MOST_STACKED:  # too large to copy
-        w = weights_on(J, rows)
-        return weighted(J, w, J.penalties * (rescaling(J, J.terms, w) if rescale else 1))
     used = np.arange(length) < sizes[:, None]
     index = np.repeat([[subset[0]] for subset in rows], length, 1)
     index[used] = np.concatenate(rows)

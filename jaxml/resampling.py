@@ -1,6 +1,5 @@
 """Many fits of one model: one for each group, or for each bootstrap draw."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,9 +26,7 @@ def fit_groups(J: Objective, groups: Any) -> Fits:
             found = solving.solve_batch(batch, start, careful=False)
             coefficients[some] = to_raw(found.x[:, 0])
             codes[some], ranks[some] = found.status[:, 0], found.rank[:, 0]
-            check = check or cross_check_batch(
-                J, batch, found, partial(batches.weights_of, J, rows, some)
-            )
+            check = check or batches.check_subsets(J, rows, some, batch, found)
             good = found.x[found.status == newton.CONVERGED]
             if start is None and J.loss.separable and len(good) > 20:
                 start = np.median(good, 0)  # where groups are alike, this saves two steps in seven

@@ -1,7 +1,6 @@
 """Overfitting: how held-out loss changes with λ, with the number of rows, and with the terms."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -132,9 +131,7 @@ def learning_curve(
     for some, batch in batches.subsets(J, subsets):
         found, loss = _scored(batch, batch)
         betas[some], train[some], codes[some] = found.x[:, 0], loss[:, 0], found.status[:, 0]
-        check = check or cross_check_batch(
-            J, batch, found, partial(batches.weights_of, J, subsets, some)
-        )
+        check = check or batches.check_subsets(J, subsets, some, batch, found)
     total, by_fold = 0, betas.reshape(len(held), 1, len(sizes), J.size)
     for rows, x in zip(held, by_fold, strict=True):
         batch = batches.weighted(J, batches.weights_on(J, [rows]))
