@@ -204,3 +204,11 @@ def test_bad_input_names_its_cause(model, changes, message):
 def test_a_bad_loss_is_refused(loss, message):
     with pytest.raises(ValueError, match=message):
         jaxml.custom(loss, X, Y)
+
+
+def test_a_vmapped_cost_is_right_on_many_narrow_rows():
+    X, y = sample("linear", 20_000, 2)  # a shape that jaxlib 0.10.2 miscompiles
+    thetas = np.array([[0, 1.0, 1], [1, 0, 2], [0.5, -1, 0]])
+    with jax.enable_x64(True):
+        found = jax.jit(jax.vmap(jaxml.linear(X, y)))(thetas)
+    assert_allclose(found, np.mean((thetas @ with_ones(X).T - y) ** 2, 1) / 2, rtol=1e-12)
