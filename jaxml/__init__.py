@@ -7,44 +7,41 @@ if TYPE_CHECKING:
     from jaxml import estimators, plot
     from jaxml.building import custom, linear, logistic
     from jaxml.clustering import kmeans
-    from jaxml.clusters import Clustering
     from jaxml.descent import descend, sweep
     from jaxml.fitting import fit, minimizer
     from jaxml.gradcheck import check_gradient
     from jaxml.inference import standard_errors
-    from jaxml.model import Model
     from jaxml.objective import Objective
     from jaxml.resampling import bootstrap, fit_groups
-    from jaxml.results import (
-        Fit,
-        FitError,
-        Fits,
-        GradientCheck,
-        GradientError,
-        LearningCurve,
-        Selection,
-        Sweep,
-        Validation,
-    )
+    from jaxml.results.clusters import Clustering
+    from jaxml.results.errors import FitError, GradientError
+    from jaxml.results.fit import Fit
+    from jaxml.results.gradient_check import GradientCheck
+    from jaxml.results.model import Model
+    from jaxml.results.storage import load
+    from jaxml.results.studies import Fits, LearningCurve, Selection, Validation
+    from jaxml.results.sweep import Sweep
     from jaxml.selection import cross_validate, learning_curve, select_features
-    from jaxml.storage import load
 
 # Names load on first use, so that `jaxml --help` and `jaxml predict` do not wait for JAX.
 _MODULES = {
     "building": "custom linear logistic",
     "clustering": "kmeans",
-    "clusters": "Clustering",
+    "results.clusters": "Clustering",
     "descent": "descend sweep",
     "fitting": "fit minimizer",
     "gradcheck": "check_gradient",
     "inference": "standard_errors",
-    "model": "Model",
+    "results.model": "Model",
     "objective": "Objective",
     "resampling": "bootstrap fit_groups",
-    "results": "Fit FitError Fits GradientCheck GradientError LearningCurve Selection Sweep"
-    " Validation",
+    "results.errors": "FitError GradientError",
+    "results.fit": "Fit",
+    "results.gradient_check": "GradientCheck",
+    "results.studies": "Fits LearningCurve Selection Validation",
+    "results.sweep": "Sweep",
     "selection": "cross_validate learning_curve select_features",
-    "storage": "load",
+    "results.storage": "load",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 __all__ = sorted(_HOMES)  # pyright: ignore[reportUnsupportedDunderAll]

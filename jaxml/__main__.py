@@ -1,5 +1,5 @@
 """`python -m jaxml` is the jaxml command."""
 
-from jaxml.cli import main
+from jaxml.cli.main import main
 
 raise SystemExit(main())

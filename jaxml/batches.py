@@ -7,11 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxml import data, devices, factors, scaling
+from jaxml import devices, factors, scaling
+from jaxml.columns import inputs
 from jaxml.gradcheck import cross_check_batch
 from jaxml.objective import Objective, concrete
 from jaxml.problem import Problem, batched
-from jaxml.results import GradientCheck
+from jaxml.results.gradient_check import GradientCheck
 
 MOST_WEIGHTS = 2**24  # numbers in the weights of one batch
 MOST_STACKED = 2**20  # numbers in the rows of one batch of subsets
@@ -25,7 +26,7 @@ def studied(J: Any, tool: str) -> Objective:
 
 def row_labels(J: Objective, name: str, labels: Any) -> tuple[np.ndarray, np.ndarray]:
     """The sorted labels of the rows that count, and each such row's index among them."""
-    return data.distinct(name, data.labels(name, labels, len(J.present))[J.present])
+    return inputs.distinct(name, inputs.labels(name, labels, len(J.present))[J.present])
 
 
 def shuffled(J: Objective, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -36,7 +37,7 @@ def shuffled(J: Objective, rows: np.ndarray, random: np.random.Generator) -> np.
 
 def fold_rows(J: Objective, folds: Any, seed: Any) -> list[np.ndarray]:
     """The rows of each fold. Drawn folds are shuffled, and stratified for classes."""
-    count, seed = len(J.rows()[1]), data.whole("seed", seed, 0)
+    count, seed = len(J.rows()[1]), inputs.whole("seed", seed, 0)
     if isinstance(folds, str):
         raise ValueError(
             f'folds must be a count, a label for each row, or "loo" (in cross_validate, for a'
@@ -47,7 +48,7 @@ def fold_rows(J: Objective, folds: Any, seed: Any) -> list[np.ndarray]:
         if len(names) < 2:
             raise ValueError("folds must hold at least two different labels")
         return by_label(fold)
-    if data.whole("folds", folds, 2) > count:
+    if inputs.whole("folds", folds, 2) > count:
         raise ValueError(f"folds={folds} is more than the {count} rows")
     order = shuffled(J, np.arange(count), np.random.default_rng(seed))
     return [np.sort(order[k::folds]) for k in range(folds)]

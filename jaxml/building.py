@@ -8,10 +8,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxml import costs, data, devices, frames, losses, scaling
-from jaxml.blocks import sum_of_blocks
-from jaxml.features import Features, Map
+from jaxml import costs, devices, losses, scaling
+from jaxml.columns import frames, inputs
+from jaxml.columns.features import Features, Map
 from jaxml.objective import Objective, checked_lam
+from jaxml.runtime.threads import sum_of_blocks
 
 
 def linear(
@@ -103,24 +104,27 @@ def _build(
     mesh = devices.row_mesh(mesh)
     where = devices.home(X, mesh)
     with devices.together(mesh):
-        degree, scale = data.whole("degree", degree), data.choice("scale", scale, scaling.SCALES)
-        intercept = bool(data.choice("intercept", intercept, (True, False)))
-        X = data.matrix(X) if isinstance(X, list | tuple | jax.Array) else X  # convert only once
-        rows = data.row_count(X)
-        w = data.weights(weights, rows)
+        degree, scale = (
+            inputs.whole("degree", degree),
+            inputs.choice("scale", scale, scaling.SCALES),
+        )
+        intercept = bool(inputs.choice("intercept", intercept, (True, False)))
+        X = inputs.matrix(X) if isinstance(X, list | tuple | jax.Array) else X  # convert only once
+        rows = inputs.row_count(X)
+        w = inputs.weights(weights, rows)
         present = w > 0
-        y = (data.labels if loss.separable else data.vector)("y", y, rows)
+        y = (inputs.labels if loss.separable else inputs.vector)("y", y, rows)
         y, w = (y, w) if present.all() else (y[present], w[present])
         columns = frames.describe(X, present)
     settings = {"degree": degree, "scale": scale, "intercept": intercept, "positive": positive}
     devices.agree(settings | {"the model": loss.kind}, mesh)
     columns = frames.merge(devices.gather(columns, mesh))
     if loss.separable and classes is None:
-        classes = data.classes(sum(devices.gather(data.some_labels(y), mesh), []), positive)
+        classes = inputs.classes(sum(devices.gather(inputs.some_labels(y), mesh), []), positive)
         y = y == classes[1]
     with devices.together(mesh):
         values, index = columns.encode(X, present), np.flatnonzero(present)
-        sample = data.sample(values, index, 255, columns.encoded)
+        sample = inputs.sample(values, index, 255, columns.encoded)
     sample = np.concatenate(devices.gather(sample, mesh))
     with np.errstate(all="ignore"):  # a NaN or an overflow is found and named below
         features = Features.learn(sample, columns, degree, intercept)
@@ -168,7 +172,7 @@ def _expand(
 
     squares = sum_of_blocks(fill, len(index), size)
     if not np.isfinite(squares).all():
-        data.finite("X", values, features.columns.encoded)
+        inputs.finite("X", values, features.columns.encoded)
         name = features.names[np.argmin(np.isfinite(squares))]
         raise ValueError(f"the term {name} overflows; lower degree, or look for a stray value in X")
     return terms, squares

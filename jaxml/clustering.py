@@ -12,10 +12,13 @@ import numpy as np
 from jax.core import Tracer
 from jax.sharding import Mesh
 
-from jaxml import data, devices, formulas, frames, gradcheck, lloyd, progress, scaling
-from jaxml.blocks import row_blocks, sum_of_blocks
-from jaxml.clusters import Centroids, Clustering
-from jaxml.results import CONVERGED, SLOW, GradientCheck
+from jaxml import devices, formulas, gradcheck, lloyd, scaling
+from jaxml.columns import frames, inputs
+from jaxml.results.clusters import Centroids, Clustering
+from jaxml.results.gradient_check import GradientCheck
+from jaxml.results.statuses import CONVERGED, SLOW
+from jaxml.runtime import progress
+from jaxml.runtime.threads import row_blocks, sum_of_blocks
 
 ENOUGH = 1e-5  # a restart rests once a step gains less than this part of J; only the best goes on
 SAMPLE = 512  # rows
@@ -45,10 +48,10 @@ def kmeans(
     with devices.together(mesh):
         if isinstance(jax.device_put(0), Tracer):
             raise ValueError("kmeans cannot be traced: call it outside jit")
-        k, restarts = data.whole("k", k), data.whole("restarts", restarts)
-        steps, seed = data.whole("steps", steps, 0), data.whole("seed", seed, 0)
-        data.choice("scale", scale, scaling.SCALES)
-        w = data.weights(weights, data.row_count(X))
+        k, restarts = inputs.whole("k", k), inputs.whole("restarts", restarts)
+        steps, seed = inputs.whole("steps", steps, 0), inputs.whole("seed", seed, 0)
+        inputs.choice("scale", scale, scaling.SCALES)
+        w = inputs.weights(weights, inputs.row_count(X))
         columns = frames.describe(X, w > 0)
     columns = frames.merge(devices.gather(columns, mesh))
     with devices.together(mesh):
@@ -85,12 +88,12 @@ def kmeans(
 
 
 def _given(init: Any, k: int, columns: frames.Columns) -> np.ndarray:
-    start, shape = data.numbers("init", init), (k, len(columns.encoded))
+    start, shape = inputs.numbers("init", init), (k, len(columns.encoded))
     if start.shape != shape and (start.shape, shape[1]) != ((k,), 1):
         raise ValueError(
             f"init must have shape {shape}, a row for each centroid, not {start.shape}"
         )
-    return data.finite("init", start.reshape(shape).astype(float))
+    return inputs.finite("init", start.reshape(shape).astype(float))
 
 
 class _Table(NamedTuple):
@@ -132,7 +135,7 @@ def _prepare(
 ) -> _Table:
     present, n = np.flatnonzero(w), values.shape[1]
     with devices.together(mesh):
-        sample = data.sample(values, present, SAMPLE, columns.encoded)
+        sample = inputs.sample(values, present, SAMPLE, columns.encoded)
     samples, counts, tops = zip(*devices.gather((sample, len(present), w.max()), mesh), strict=True)
     if k > sum(counts):
         raise ValueError(f"k={k} needs as many distinct rows, but X has only {sum(counts)} rows")
@@ -161,7 +164,7 @@ def _prepare(
         lengths[b] = np.einsum("ij,ij->i", *[x[b] - origin] * 2)
     with devices.together(mesh):
         if not np.max([lengths.max(), *spread]) < LARGEST:
-            data.finite("X", values, columns.encoded)
+            inputs.finite("X", values, columns.encoded)
             raise ValueError("X holds numbers so large that their squares overflow; rescale it")
 
     share = padded // (len(mesh.local_devices) if mesh else 1)

@@ -10,11 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxml import data, devices, losses, outcomes, progress
+from jaxml import devices, losses, outcomes
+from jaxml.columns import inputs
 from jaxml.gradcheck import cross_check
 from jaxml.objective import Objective, concrete
 from jaxml.problem import Layout, Plain, Problem, plain, starting_point, values
-from jaxml.results import DIVERGED, Fit, FitError, GradientCheck, Sweep
+from jaxml.results.errors import FitError
+from jaxml.results.fit import Fit
+from jaxml.results.gradient_check import GradientCheck
+from jaxml.results.statuses import DIVERGED
+from jaxml.results.sweep import Sweep
+from jaxml.runtime import progress
 
 Optimizer = Callable[[Any], optax.GradientTransformation]
 MOST_RECORDED = 2**30  # numbers in a result: 8 GB
@@ -202,9 +208,9 @@ def _prepare(
     bound = concrete(J, tool) if isinstance(J, Objective) else None
     with devices.together(bound and bound.mesh):
         start, layout = starting_point(J, init, "init")
-        optimizer, steps = _checked(optimizer, layout, start), data.whole("steps", steps, 0)
+        optimizer, steps = _checked(optimizer, layout, start), inputs.whole("steps", steps, 0)
         if rates is not None:
-            rates = data.grid("rates" if tool == "sweep" else "rate", rates, zero=False)
+            rates = inputs.grid("rates" if tool == "sweep" else "rate", rates, zero=False)
         count = 1 if rates is None else len(rates)
         if tool == "descend" and count > 1:
             raise ValueError("rate must be one number; jaxml.sweep takes several")
@@ -276,12 +282,14 @@ def descend(
     and `costs` is still J on all of them. Raises FitError if the run diverges.
     """
     descent, rates, steps = _prepare(J, "descend", init, optimizer, rate, steps)
-    J, seed = descent.J, data.whole("seed", seed, 0)
+    J, seed = descent.J, inputs.whole("seed", seed, 0)
     if batch_size is not None:
         if J is None:
             raise ValueError("batch_size needs a cost with rows, not a plain function")
         devices.one_host("descend with batch_size", J.mesh)
-        batch_size = batch_size if data.whole("batch_size", batch_size) < len(J.rows()[1]) else None
+        batch_size = (
+            batch_size if inputs.whole("batch_size", batch_size) < len(J.rows()[1]) else None
+        )
 
     def attempt(rates: np.ndarray) -> tuple[np.ndarray, Runs, outcomes.Verdict]:
         runs = descent.run(rates, steps, True, batch_size and _Batches(J, batch_size, seed))

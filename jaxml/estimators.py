@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 import jaxml
-from jaxml import data
+from jaxml.columns import inputs
 
 try:
     from sklearn import base
@@ -120,4 +120,4 @@ class KMeans(base.ClusterMixin, base.BaseEstimator):
         """Minus the sum of squared distances to the nearest centroids."""
         labels, model = self.predict(X), self.clustering_.model
         gaps = (model.columns.encode(X) - model.centre) / model.spread - model.points[labels]
-        return -float(np.sum(gaps**2, 1) @ data.weights(sample_weight, len(gaps)))
+        return -float(np.sum(gaps**2, 1) @ inputs.weights(sample_weight, len(gaps)))

@@ -11,7 +11,9 @@ from jaxml import devices, factors, newton, solving
 from jaxml.gradcheck import cross_check
 from jaxml.objective import Objective, concrete
 from jaxml.problem import Plain, Problem, plain, starting_point, values
-from jaxml.results import CONVERGED, DIVERGED, SEPARATED, SLOW, Fit, FitError
+from jaxml.results.errors import FitError
+from jaxml.results.fit import Fit
+from jaxml.results.statuses import CONVERGED, DIVERGED, SEPARATED, SLOW
 
 ROOM = 200  # steps kept in a fit's path
 NOT_UNIQUE = (

@@ -7,10 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxml import devices, newton, progress
+from jaxml import devices, newton
 from jaxml.objective import Objective, concrete
 from jaxml.problem import Plain, Problem, plain, slope_of, starting_point, values
-from jaxml.results import GradientCheck, GradientError
+from jaxml.results.errors import GradientError
+from jaxml.results.gradient_check import GradientCheck
+from jaxml.runtime import progress
 
 EPS = np.finfo(float).eps
 SAMPLE_ROWS = 1024

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml import batches, data, devices, factors, solving
-from jaxml.features import times
+from jaxml import batches, devices, factors, solving
+from jaxml.columns import inputs
+from jaxml.columns.features import times
 from jaxml.fitting import fit
 from jaxml.objective import Objective
 from jaxml.problem import Problem
-from jaxml.results import Fit
+from jaxml.results.fit import Fit
 
 
 def standard_errors(J: Objective, *, robust: bool = False) -> np.ndarray:
@@ -23,9 +24,9 @@ def standard_errors(J: Objective, *, robust: bool = False) -> np.ndarray:
     penalised fit this measures the spread of the estimate, not its bias from shrinkage.
     """
     J = batches.studied(J, "standard_errors")
-    data.counts("standard_errors", J.weights)
+    inputs.counts("standard_errors", J.weights)
     solving.require_room(J.size)
-    return errors_of(J, fit(J), data.choice("robust", robust, (True, False)))
+    return errors_of(J, fit(J), inputs.choice("robust", robust, (True, False)))
 
 
 @devices.precise()

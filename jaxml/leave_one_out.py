@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxml import batches, factors, newton, solving
-from jaxml.blocks import in_blocks
-from jaxml.features import times
+from jaxml.columns.features import times
 from jaxml.gradcheck import cross_check_batch
 from jaxml.objective import Objective
 from jaxml.problem import Problem
+from jaxml.runtime.threads import in_blocks
 
 
 def leave_one_out(J: Objective, lams: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -39,10 +39,10 @@ def leave_one_out(J: Objective, lams: np.ndarray) -> tuple[np.ndarray, np.ndarra
         axes, by_rows, by_penalty = _axes(one)
         curvature = by_rows[:, None] + by_penalty[:, None] * lams[some] / (middle or 1)
         inverse = np.divide(1, J.mass * curvature, out=0 * curvature, where=curvature > 0)
-        inputs = axes, inverse, found.x[0, some].T
-        held_out[some] = _held_out(Problem.of(J), *inputs, 1e-6)
+        given = axes, inverse, found.x[0, some].T
+        held_out[some] = _held_out(Problem.of(J), *given, 1e-6)
         if np.isnan(held_out[some]).any():
-            held_out[some] = _with_refits(J, batch.lam[0, some], *inputs)
+            held_out[some] = _with_refits(J, batch.lam[0, some], *given)
     held_out[found.status[0] != newton.CONVERGED] = np.nan
     return batches.mean_loss(batch, found.x)[0], held_out, found.status
 

@@ -16,9 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml import progress, results
-from jaxml.features import times
+from jaxml.columns.features import times
 from jaxml.problem import Plain, Problem, batched, slope_of
+from jaxml.results import statuses as results
+from jaxml.runtime import progress
 
 FAST, UPDATED, CAREFUL = "fast", "updated", "careful"
 MOST_STEPS = {FAST: 60, UPDATED: 30, CAREFUL: 2000}

@@ -10,10 +10,11 @@ import numpy as np
 from jax.core import Tracer
 from jax.sharding import Mesh
 
-from jaxml import costs, data, devices, formulas, losses
-from jaxml.blocks import sum_of_blocks
-from jaxml.features import Features, Map
-from jaxml.model import Model
+from jaxml import costs, devices, formulas, losses
+from jaxml.columns import inputs
+from jaxml.columns.features import Features, Map
+from jaxml.results.model import Model
+from jaxml.runtime.threads import sum_of_blocks
 
 jax.tree_util.register_dataclass(Features, ["centre", "spread"], ["columns", "degree", "intercept"])
 STATIC = ("loss", "scale", "classes", "where")
@@ -52,7 +53,7 @@ class Objective:
 
     def formula(self, theta: Any) -> np.ndarray:
         """The hand-derived gradient, in NumPy."""
-        theta = self._shaped(data.numbers("theta", theta).astype(float))
+        theta = self._shaped(inputs.numbers("theta", theta).astype(float))
         return self.by_hand(self.to_basis(theta), theta)[0]
 
     @np.errstate(invalid="ignore", over="ignore")  # a NaN fails the check that asked for it
@@ -168,7 +169,7 @@ def checked_lam(lam: Any, features: Features, mesh: Mesh | None) -> Any:
         lam = jnp.array(lam)
     with devices.together(mesh):
         if not isinstance(lam, Tracer):
-            lam = data.finite("lam", data.numbers("lam", lam).astype(float))
+            lam = inputs.finite("lam", inputs.numbers("lam", lam).astype(float))
             if (lam < 0).any():
                 raise ValueError(f"lam must not be negative, not {lam.min():g}")
         if lam.shape not in ((), (count,)):

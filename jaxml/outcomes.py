@@ -11,7 +11,7 @@ from jaxml import factors, newton, solving
 from jaxml.fitting import local_minimum
 from jaxml.objective import Objective
 from jaxml.problem import Plain, Problem
-from jaxml.results import CONVERGED, DIVERGED, OSCILLATING, SEPARATED, SLOW
+from jaxml.results.statuses import CONVERGED, DIVERGED, OSCILLATING, SEPARATED, SLOW
 
 TOLERANCE = 1e-10  # of the starting cost: what a converged run may have left to gain
 MOST_DENSE = 1000  # parameters; beyond it, eigenvalues and Newton steps are found iteratively

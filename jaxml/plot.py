@@ -9,13 +9,16 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from jaxml import data, devices, fitting
-from jaxml.clusters import Clustering
-from jaxml.model import Model
+from jaxml import devices, fitting
+from jaxml.columns import inputs
 from jaxml.objective import Objective
 from jaxml.problem import Problem, plain, starting_point
 from jaxml.problem import values as values_at
-from jaxml.results import Fit, LearningCurve, Sweep, Validation
+from jaxml.results.clusters import Clustering
+from jaxml.results.fit import Fit
+from jaxml.results.model import Model
+from jaxml.results.studies import LearningCurve, Validation
+from jaxml.results.sweep import Sweep
 
 # Okabe and Ito's colours. Line styles and markers repeat what a colour says.
 COLOURS = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"
@@ -138,9 +141,9 @@ def fit(result: Fit | Model, X: Any, y: Any, *, ax: Any = None) -> Axes:
     model, values, names = _encoded(result, X)
     target, ax = str(getattr(y, "name", None) or "y"), _axes(ax)
     if model.classes is not None:
-        y = data.labels("y", y, len(values)) == model.classes[1]
+        y = inputs.labels("y", y, len(values)) == model.classes[1]
         target = f"probability of {model.classes[1]}"
-    y, some = data.vector("y", y, len(values)), _some(len(values))
+    y, some = inputs.vector("y", y, len(values)), _some(len(values))
     if len(names) == 1:
         x, name = values[some, 0], names[0]
         grid = np.linspace(values.min(), values.max(), 300)
@@ -165,7 +168,7 @@ def boundary(
     if len(set(columns) & set(range(len(names)))) != 2 or len(columns) != 2:
         raise ValueError(f"a boundary needs two of X's {len(names)} columns; for one, use plot.fit")
     ax, some, plane = _axes(ax), _some(len(values)), values[:, list(columns)].astype(float)
-    y, margin = data.labels("y", y, len(values))[some], 0.05 * np.ptp(plane, axis=0) + 1e-12
+    y, margin = inputs.labels("y", y, len(values))[some], 0.05 * np.ptp(plane, axis=0) + 1e-12
     grid = np.meshgrid(*np.linspace(plane.min(0) - margin, plane.max(0) + margin, 200).T)
     points = np.tile(values.mean(0, dtype=float), (grid[0].size, 1))
     points[:, list(columns)] = np.column_stack([axis.ravel() for axis in grid])
@@ -203,7 +206,7 @@ def learning_curve(result: LearningCurve, *, ax: Any = None) -> Axes:
 def clusters(result: Clustering, X: Any, *, ax: Any = None) -> Axes:
     """Rows by cluster, with numbered centroids. More than two columns become two principal axes."""
     model, ax = result.model, _axes(ax)
-    values = data.finite("X", model.columns.encode(X), model.names)
+    values = inputs.finite("X", model.columns.encode(X), model.names)
     values, centroids, names = values[_some(len(values))], model.centroids, list(model.names)
     labels = model.label(values)
     if len(names) == 1:
@@ -253,7 +256,7 @@ def _encoded(result: Fit | Model, X: Any) -> tuple[Model, np.ndarray, tuple[str,
     if not isinstance(model, Model):
         raise ValueError("this picture needs the fit of a linear, logistic or custom cost")
     columns = model.features.columns
-    return model, data.finite("X", columns.encode(X), columns.encoded), columns.encoded
+    return model, inputs.finite("X", columns.encode(X), columns.encoded), columns.encoded
 
 
 def _short(value: Any) -> str:

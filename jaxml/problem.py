@@ -12,8 +12,9 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh
 
-from jaxml import costs, data, devices, losses
-from jaxml.features import Map, times
+from jaxml import costs, devices, losses
+from jaxml.columns import inputs
+from jaxml.columns.features import Map, times
 from jaxml.objective import Objective
 
 STATIC = {"static": True}
@@ -236,7 +237,7 @@ class Layout:
 def starting_point(J: Any, point: Any, name: str) -> tuple[np.ndarray, Layout]:
     """A checked θ as a flat vector, with its layout. An Objective's θ defaults to zero."""
     if isinstance(J, Objective):
-        point = np.zeros(J.size) if point is None else data.numbers(name, point)
+        point = np.zeros(J.size) if point is None else inputs.numbers(name, point)
         if point.shape != (J.size,):
             raise ValueError(f"{name} must have shape ({J.size},), not {point.shape}")
     elif not callable(J):
@@ -246,10 +247,10 @@ def starting_point(J: Any, point: Any, name: str) -> tuple[np.ndarray, Layout]:
     elif isinstance(point, list) and all(isinstance(v, int | float) for v in point):
         point = np.array(point)  # [0, 0] means a vector far more often than two scalar leaves
     leaves, structure = jax.tree.flatten(point)
-    leaves = [data.numbers(name, leaf).astype(float) for leaf in leaves]
+    leaves = [inputs.numbers(name, leaf).astype(float) for leaf in leaves]
     if not sum(leaf.size for leaf in leaves):
         raise ValueError(f"{name} holds no numbers")
-    flat = data.finite(name, np.concatenate([leaf.ravel() for leaf in leaves]))
+    flat = inputs.finite(name, np.concatenate([leaf.ravel() for leaf in leaves]))
     return flat, Layout(structure, tuple(leaf.shape for leaf in leaves))
 
 

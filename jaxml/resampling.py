@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxml import batches, building, data, devices, newton, progress, solving
+from jaxml import batches, building, devices, newton, solving
+from jaxml.columns import inputs
 from jaxml.gradcheck import cross_check, cross_check_batch
 from jaxml.objective import Objective
 from jaxml.problem import Problem
-from jaxml.results import Fits
+from jaxml.results.studies import Fits
+from jaxml.runtime import progress
 
 MOST_COEFFICIENTS = 2**28
 
@@ -45,11 +47,11 @@ def fit_groups(J: Objective, groups: Any) -> Fits:
 @devices.precise()
 def bootstrap(J: Objective, draws: int = 1000, *, seed: int = 0) -> Fits:
     """Fits to `draws` resamples of Σw rows, drawn with replacement. J's scaling stays as it is."""
-    J, draws = batches.studied(J, "bootstrap"), data.whole("draws", draws)
+    J, draws = batches.studied(J, "bootstrap"), inputs.whole("draws", draws)
     if draws * J.size > MOST_COEFFICIENTS:
         raise ValueError(f"draws={draws:,} would give more than {MOST_COEFFICIENTS:,} coefficients")
-    random, counts = np.random.default_rng(data.whole("seed", seed, 0)), J.rows()[2]
-    data.counts("bootstrap", counts)
+    random, counts = np.random.default_rng(inputs.whole("seed", seed, 0)), J.rows()[2]
+    inputs.counts("bootstrap", counts)
     if J.mass > 2**53:
         raise ValueError(f"weights add up to {J.mass:g} rows, too many for bootstrap to draw")
 

@@ -5,14 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from jaxml import batches, data, devices, factors, newton, progress, solving
-from jaxml.features import times
+from jaxml import batches, devices, factors, newton, solving
+from jaxml.columns import inputs
+from jaxml.columns.features import times
 from jaxml.fitting import ADVICE, fit, fit_terms
 from jaxml.gradcheck import cross_check, cross_check_batch
 from jaxml.leave_one_out import leave_one_out
 from jaxml.objective import Objective
 from jaxml.problem import Problem
-from jaxml.results import SEPARATED, FitError, LearningCurve, Selection, Validation
+from jaxml.results.errors import FitError
+from jaxml.results.statuses import SEPARATED
+from jaxml.results.studies import LearningCurve, Selection, Validation
+from jaxml.runtime import progress
 
 SHORTLIST = 32  # terms tried in a round of elimination; the others lost in earlier rounds
 
@@ -25,7 +29,7 @@ def cross_validate(J: Objective, lams: Any = None, *, folds: Any = 5, seed: int 
     keeps the scaling of all rows. Otherwise each fold learns its own scaling.
     """
     J = batches.studied(J, "cross_validate")
-    lams = _default_lams(J) if lams is None else data.grid("lams", lams, zero=True)
+    lams = _default_lams(J) if lams is None else inputs.grid("lams", lams, zero=True)
     if isinstance(folds, str) and folds == "loo" and J.loss.quadratic:
         train, held_out, codes = leave_one_out(J, lams)
     else:
@@ -114,7 +118,7 @@ def learning_curve(
     if sizes is None:
         least = max(min(J.size * (5 if J.classes else 2) + 4, most // 4), min(most, 2))
         sizes = np.unique(np.geomspace(least, most, 8).round())
-    sizes = data.grid("sizes", sizes, zero=False)
+    sizes = inputs.grid("sizes", sizes, zero=False)
     if (sizes != sizes.round()).any() or sizes.max() > most:
         raise ValueError(
             f"sizes must be whole numbers of rows, at most the {most} a fold trains on"

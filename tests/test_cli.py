@@ -12,7 +12,8 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from sklearn import datasets
 
-from jaxml import cli, commands
+from jaxml.cli import commands
+from jaxml.cli import main as cli
 
 
 @pytest.fixture
@@ -94,7 +95,7 @@ def test_files_are_read_without_a_data_frame_library(patients, tmp_path):
     program = """
 import sys
 sys.modules.update(dict.fromkeys(["pandas", "polars", "pyarrow", "sklearn"]))
-from jaxml.cli import main
+from jaxml.cli.main import main
 lines = "fit patients.csv --target target --save m.json", "predict m.json patients.parquet"
 sys.exit(max(main(line.split()) for line in lines))
 """

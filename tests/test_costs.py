@@ -128,8 +128,8 @@ def test_new_data_names_lambda_and_rates_compile_nothing(compilations):
 
 def test_import_changes_no_setting_and_help_needs_no_jax():
     script = """
-import sys, jaxml.cli
-jaxml.cli.parser().format_help()
+import sys, jaxml.cli.main
+jaxml.cli.main.parser().format_help()
 assert "jax" not in sys.modules and "numpy" not in sys.modules
 import jax
 before = dict(jax.config.values)

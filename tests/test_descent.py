@@ -18,7 +18,7 @@ from scipy.special import expit
 from sklearn.datasets import load_diabetes
 
 import jaxml
-from jaxml import progress
+from jaxml.runtime import progress
 
 
 def by_hand(model, X, y, rate, steps, lam=0.0, momentum=0.0):

@@ -14,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from jaxml import data
-from jaxml.frames import MAX_LEVELS, describe, merge
+from jaxml.columns import inputs
+from jaxml.columns.frames import MAX_LEVELS, describe, merge
 
 PEOPLE = {"age": [30, 40, 50, 60], "plan": ["pro", "basic", "plus", "pro"]}
 ENCODED = [[30, 0, 1], [40, 0, 0], [50, 1, 0], [60, 0, 1]]
@@ -24,7 +24,7 @@ every_frame = pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, dict
 
 def encode(X, present=None):
     columns = describe(X, present)
-    return data.finite("X", columns.encode(X, present), columns.encoded)
+    return inputs.finite("X", columns.encode(X, present), columns.encoded)
 
 
 @every_frame
@@ -196,7 +196,9 @@ def test_neither_pyarrow_nor_jax_is_needed():
     code = f"""
 import sys
 sys.modules["pyarrow"] = sys.modules["jax"] = None
-from jaxml import frames, storage, tables
+from jaxml.columns import frames
+from jaxml.results import storage
+from jaxml.files import tables
 frames.describe([[1.0]]), frames.describe({PEOPLE})
 assert not {{"narwhals", "duckdb"}} & set(sys.modules)
 import pandas, polars

@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxml.clusters import Centroids
-from jaxml.features import Features
-from jaxml.frames import describe
-from jaxml.model import Model
-from jaxml.storage import load, save
+from jaxml.columns.features import Features
+from jaxml.columns.frames import describe
+from jaxml.results.clusters import Centroids
+from jaxml.results.model import Model
+from jaxml.results.storage import load, save
 
 DATA = Path(__file__).parent / "data"
 RNG = np.random.default_rng(0)

@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from jaxml import tables
-from jaxml.frames import Text, describe
+from jaxml.columns.frames import Text, describe
+from jaxml.files import tables
 
 CLEAN = """area,rooms,town,price
 52.5,2,Zürich,1210.5

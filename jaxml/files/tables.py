@@ -9,10 +9,11 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from jaxml import cells, data, sheets, spellings
-from jaxml.cells import Column
-from jaxml.frames import MAX_LEVELS, Columns, Text, quoted
-from jaxml.sheets import Sheet, count, key
+from jaxml.columns import inputs, spellings
+from jaxml.columns.frames import MAX_LEVELS, Columns, Text, quoted
+from jaxml.files import cells, sheets
+from jaxml.files.cells import Column
+from jaxml.files.sheets import Sheet, count, key
 
 UNNAMED = r"|Unnamed: \d+|\.\.\.\d+|__index_level_\d+__"  # as pandas and R call such a column
 
@@ -49,8 +50,8 @@ def read(
     and `dates` ("dmy", "mdy" or "ymd") settle what the file leaves ambiguous. Every fault,
     a file that cannot be opened included, is a ValueError that starts with the path.
     """
-    data.choice("decimal", decimal, (None, ".", ","))
-    data.choice("dates", dates, (None, *spellings.ORDERS))
+    inputs.choice("decimal", decimal, (None, ".", ","))
+    inputs.choice("dates", dates, (None, *spellings.ORDERS))
     expected = [*(columns.names if columns else features or ()), *filter(None, [target])]
     if columns:
         text = [n for n, kind in zip(columns.names, columns.kinds, strict=False) if kind == "text"]

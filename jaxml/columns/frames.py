@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxml import data, spellings
+from jaxml.columns import inputs, spellings
 
 MAX_LEVELS = 1000  # of one text column: each costs a whole column of floats
 KINDS = {"number": "numbers", "date": "dates", "text": "text"}
@@ -66,12 +66,12 @@ class Columns:
             used = list(labels.values())
             self._check_width(len(used), len(self.names))
         if set(self.kinds) <= {"number"} and used == list(labels.values()) and _all_floats(frame):
-            return data.matrix(frame.to_native().to_numpy())  # narwhals' to_numpy would copy
+            return inputs.matrix(frame.to_native().to_numpy())  # narwhals' to_numpy would copy
         return self._fill(_columns(frame, used), present)
 
     def _by_position(self, X: Any, present: np.ndarray | None) -> np.ndarray:
         if "text" in self.kinds:
-            cells = data.array("X", X)
+            cells = inputs.array("X", X)
             width = cells.shape[1] if cells.ndim == 2 else 1
             if cells.dtype.kind not in "biuf" or width == len(self.names) != len(self.encoded):
                 self._check_width(width, len(self.names))
@@ -82,7 +82,7 @@ class Columns:
                     "an array could hold this model's levels or its 0/1 terms; pass X"
                     " as a data frame"
                 )
-        values = data.matrix(X)
+        values = inputs.matrix(X)
         self._check_width(values.shape[1], len(self.encoded))
         return values
 
@@ -119,7 +119,9 @@ class Columns:
                 at += len(self.levels[j]) - 1
             else:
                 # One unit for all dates, so that the same instant rounds to the same float.
-                out[at] = data.numbers("X", column.astype("M8[us]") if found == "date" else column)
+                out[at] = inputs.numbers(
+                    "X", column.astype("M8[us]") if found == "date" else column
+                )
                 at += 1
         return out.T
 
@@ -128,7 +130,7 @@ def describe(X: Any, present: np.ndarray | None = None) -> Columns:
     """The columns of X, as the rows marked `present` show them."""
     frame = _frame(X)
     if frame is None:
-        return Columns(tuple(f"x{j + 1}" for j in range(data.matrix(X).shape[1])))
+        return Columns(tuple(f"x{j + 1}" for j in range(inputs.matrix(X).shape[1])))
     labels = _labels(frame)
     if _all_floats(frame):
         kinds, levels = ("number",) * len(labels), ((),) * len(labels)
@@ -212,7 +214,7 @@ def _rows(columns: list[np.ndarray | Text], present: np.ndarray | None) -> int:
     if rows == 0:
         raise ValueError("X has no rows")
     if present is not None:
-        data.per_row("weights", present, rows)
+        inputs.per_row("weights", present, rows)
     return rows
 
 
@@ -235,7 +237,7 @@ def _column(column: Any, label: Any) -> np.ndarray | Text:
         column = (series.cast(nw.Float64) if wide else series).to_numpy()
     values = np.atleast_1d(np.array(column, object) if isinstance(column, list) else column)
     where = f"X's column {str(label)!r}"
-    values = data.per_row(where, data.array(where, values), None)
+    values = inputs.per_row(where, inputs.array(where, values), None)
     if values.dtype.kind in "biufMm":
         return values
     cells = values.tolist()

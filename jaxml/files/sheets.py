@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 from charset_normalizer import from_path
 
-from jaxml import spellings
+from jaxml.columns import spellings
 
 HEAD_SIZE, HEAD_ROWS = 2**20, 200  # where the dialect, the header and the decimal mark are sought
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]

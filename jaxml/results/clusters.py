@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxml import data, formulas
-from jaxml.blocks import row_blocks
-from jaxml.frames import Columns
-from jaxml.results import GradientCheck, footer, table
+from jaxml import formulas
+from jaxml.columns import inputs
+from jaxml.columns.frames import Columns
+from jaxml.results.gradient_check import GradientCheck
+from jaxml.results.printing import footer, table
+from jaxml.runtime.threads import row_blocks
 
 MOST_COLUMNS = 8  # in a summary
 
@@ -34,7 +36,7 @@ class Centroids:
 
     def predict(self, X: Any) -> np.ndarray:
         """The index of each row's nearest centroid; the lowest on a tie."""
-        return self.label(data.finite("X", self.columns.encode(X), self.names))
+        return self.label(inputs.finite("X", self.columns.encode(X), self.names))
 
     def label(self, values: np.ndarray) -> np.ndarray:
         """`predict` for rows that are already encoded and checked."""
@@ -45,7 +47,9 @@ class Centroids:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the centroids as JSON, for `jaxml.load`."""
-        from jaxml.storage import save  # storage builds centroids, so it imports this module
+        from jaxml.results.storage import (
+            save,  # storage builds centroids, so it imports this module
+        )
 
         save(self, path)
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxml import data, formulas
-from jaxml.blocks import in_blocks
-from jaxml.features import Features
+from jaxml import formulas
+from jaxml.columns import inputs
+from jaxml.columns.features import Features
+from jaxml.runtime.threads import in_blocks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,7 +41,7 @@ class Model:
         combine, beta = self.features.combine, self.beta
         z = np.concatenate(in_blocks(lambda b: combine(values[b], beta), len(values), len(beta)))
         if not np.isfinite(z).all():
-            data.finite("X", values, self.features.columns.encoded)
+            inputs.finite("X", values, self.features.columns.encoded)
             raise ValueError(f"the terms of X overflow in row {np.argmin(np.isfinite(z))}")
         return z
 
@@ -70,18 +71,18 @@ class Model:
         """A classifier's accuracy, or R²."""
         predicted = self.predict(X)
         if self.classes is not None:
-            y = data.labels("y", y, len(predicted))
-            if unknown := [label for label in data.some_labels(y) if label not in self.classes]:
+            y = inputs.labels("y", y, len(predicted))
+            if unknown := [label for label in inputs.some_labels(y) if label not in self.classes]:
                 raise ValueError(f"y holds {unknown[0]!r}, not one of the classes {self.classes}")
             return float(np.mean(predicted == y))
-        y = data.vector("y", y, len(predicted))
+        y = inputs.vector("y", y, len(predicted))
         if y.min() == y.max():
             return float(np.allclose(predicted, y, rtol=1e-12, atol=0))  # as scikit-learn: 1 or 0
         return float(1 - np.mean((y - predicted) ** 2) / y.var())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, for `jaxml.load`."""
-        from jaxml.storage import save  # storage builds models, so it imports this module
+        from jaxml.results.storage import save  # storage builds models, so it imports this module
 
         save(self, path)
 

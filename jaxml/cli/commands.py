@@ -16,18 +16,21 @@ from typing import Any
 import numpy as np
 
 import jaxml
-from jaxml import data, tables
-from jaxml.frames import quoted
-from jaxml.model import Model
-from jaxml.results import Fit, FitError, footer, table
-from jaxml.sheets import count
+from jaxml.columns import inputs
+from jaxml.columns.frames import quoted
+from jaxml.files import tables
+from jaxml.files.sheets import count
+from jaxml.results.errors import FitError
+from jaxml.results.fit import Fit
+from jaxml.results.model import Model
+from jaxml.results.printing import footer, table
 
 MOST_CLUSTERS = 12  # tried when no k is given
 
 
 def demo(options: Namespace) -> None:
     _start_jax()
-    from jaxml.demo import run
+    from jaxml.cli.demo import run
 
     options.out.mkdir(parents=True, exist_ok=True)
     run(lambda name, draw: print(f"Picture: {_picture(options.out, name, draw)}"))
@@ -203,7 +206,7 @@ def _cost(options: Namespace, rows: tables.Table, lam: float, scale: str | None)
         scale = None if options.scale == "none" else options.scale
     elif scale is not None:
         rows.notes.append(f"The terms are scaled by their {scale}; --scale none turns that off.")
-    labels = data.some_labels(rows.y)
+    labels = inputs.some_labels(rows.y)
     settings = {"lam": lam, "degree": options.degree, "scale": scale}
     classes = len(labels) == 2 or rows.y.dtype.kind in "Ub" or options.positive is not None
     if options.model == "linear" or not (options.model or classes):

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxml import spellings
-from jaxml.frames import MAX_LEVELS, mostly_numbers, quoted
-from jaxml.sheets import SUBTOTAL, TOTAL, Sheet
+from jaxml.columns import spellings
+from jaxml.columns.frames import MAX_LEVELS, mostly_numbers, quoted
+from jaxml.files.sheets import SUBTOTAL, TOTAL, Sheet
 
 NUMERIC = r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\([0-9,]+\)"
 WAYS = {".": "number", ",": "number", "boolean": "boolean", "clock": "number"}

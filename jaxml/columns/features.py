@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxml.frames import Columns
+from jaxml.columns.frames import Columns
 
 MAX_TERMS = 10_000  # of a polynomial, whose maps are dense; plain columns have no limit
 MAX_DEGREE = 100
@@ -73,6 +73,8 @@ class Features:
         # Subtracting one of the column's own values and dividing by a power of two is exact
         # for whole numbers and timestamps, and leaves a constant column at exactly zero.
         width = np.where(upper > lower, upper - lower, high - low)
+        if degree == 1:  # a shift can round small values, so make one only where it gains digits
+            centre = np.where(abs(centre) > 2 * width, centre, 0.0)
         return cls(columns, degree, intercept, centre, np.ldexp(1.0, np.frexp(width)[1]))
 
     @property
@@ -98,12 +100,12 @@ class Features:
         start, stop = int(self.intercept), self.intercept + X.shape[1]
         out[:, :start] = 1
         # With no intercept nothing could undo a shift, so each term keeps one factor uncentred.
-        linear, order = (
-            out[:, start:stop],
-            "F" if X.shape[1] < 12 else "K",
-        )  # NumPy likes long loops
-        np.subtract(X, self.centre * self.intercept, out=linear, order=order)
-        np.multiply(linear, 1 / self.spread, out=linear, order=order)
+        linear = out[:, start:stop]
+        order = "F" if X.shape[1] < 12 else "K"  # NumPy likes long loops
+        shifted = X
+        if self.intercept and self.centre.any():
+            shifted = np.subtract(X, self.centre, out=linear, order=order)
+        np.multiply(shifted, 1 / self.spread, out=linear, order=order)
         if self.degree > 1:
             centred = (X - self.centre) / self.spread
             for columns, parents, factors in _products(X.shape[1], self.degree, self.intercept):

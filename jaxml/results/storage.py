@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxml.clusters import Centroids
-from jaxml.features import Features
-from jaxml.frames import KINDS, Columns
-from jaxml.model import Model
+from jaxml.columns.features import Features
+from jaxml.columns.frames import KINDS, Columns
+from jaxml.results.clusters import Centroids
+from jaxml.results.model import Model
 
 FORMAT, VERSION = "jaxml model", 1
 

@@ -87,8 +87,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):  # summaries hold θ and λ, which cp1252 lacks
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     options = parser().parse_args(arguments)
-    from jaxml import commands
-    from jaxml.results import FitError, GradientError
+    from jaxml.cli import commands
+    from jaxml.results.errors import FitError, GradientError
 
     try:
         getattr(commands, options.command)(options)

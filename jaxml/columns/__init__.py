@@ -1,0 +1,1 @@
+"""From what a user passes to numbers: checks, categories and terms. Imports no JAX."""

@@ -1,0 +1,1 @@
+"""What the tools return, and the saved format. Imports no JAX."""

@@ -1,0 +1,27 @@
+"""What a tool raises when it has no result to give."""
+
+from typing import Any
+
+from jaxml.results.gradient_check import GradientCheck
+
+
+class FitError(RuntimeError):
+    """A run that reached no answer: `status` says how it ended, `result` holds the run so far."""
+
+    def __init__(self, message: str, status: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.status, self.result = status, result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FitError, (str(self), self.status, self.result)
+
+
+class GradientError(RuntimeError):
+    """jax.grad and the hand formula disagree; `check` says where."""
+
+    def __init__(self, check: GradientCheck) -> None:
+        super().__init__(f"jax.grad and the hand-derived gradient disagree.\n{check}")
+        self.check = check
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GradientError, (self.check,)

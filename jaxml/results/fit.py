@@ -1,0 +1,82 @@
+"""What `fit` and `descend` return."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxml.results.gradient_check import GradientCheck
+from jaxml.results.model import Model
+from jaxml.results.printing import footer, lines, table
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """Where `fit` or `descend` ended, and how. A plain function's has no model."""
+
+    theta: Any
+    cost: float
+    costs: np.ndarray
+    path: Any
+    status: str
+    check: GradientCheck | None
+    names: Sequence[str]
+    model: Model | None
+    device: str
+    rate: float | None = None  # descend's
+    note: str = ""
+
+    def _model(self) -> Model:
+        if self.model is None:
+            raise ValueError("this is the fit of a plain function: it has a theta but no model")
+        return self.model
+
+    @property
+    def coefficients(self) -> np.ndarray:
+        """The same model over the unscaled terms, intercept first."""
+        model = self._model()
+        unused = (self.theta == 0) & (np.arange(len(self.theta)) >= model.features.intercept)
+        return np.where(unused, 0, model.coefficients)  # a dropped term is 0, not rounding
+
+    @property
+    def classes(self) -> tuple[Any, Any] | None:
+        """A classifier's class 0 and class 1."""
+        return self.model.classes if self.model else None
+
+    def predict(self, X: Any) -> np.ndarray:
+        """h for each row, or a classifier's label: class 1 where h ≥ 0.5."""
+        return self._model().predict(X)
+
+    def decision(self, X: Any) -> np.ndarray:
+        """z = θᵀx for each row."""
+        return self._model().decision(X)
+
+    def probability(self, X: Any) -> np.ndarray:
+        """P(class 1) for each row."""
+        return self._model().probability(X)
+
+    def score(self, X: Any, y: Any) -> float:
+        """A classifier's accuracy, or R²."""
+        return self._model().score(X, y)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, for `jaxml.load`."""
+        self._model().save(path)
+
+    def __repr__(self) -> str:
+        if self.model:
+            header, values = ["term", "coefficient"], self.coefficients
+        else:
+            from jax.tree import leaves  # so that predicting needs no JAX
+
+            header, values = ["entry", "theta"], np.hstack([*map(np.ravel, leaves(self.theta))])
+        how = "Fit" if self.rate is None else f"Descent at rate {self.rate:.6g}"
+        steps = len(self.costs) - 1
+        return lines(
+            f"{how}: {self.status} after {steps} step{'s' * (steps != 1)}, J = {self.cost:.6g}",
+            table(header, zip(self.names, values, strict=True)),
+            self.note,
+            footer(self),
+        )

@@ -1,0 +1,109 @@
+"""What the tools that make many exact fits return."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxml.results.fit import Fit
+from jaxml.results.gradient_check import GradientCheck
+from jaxml.results.printing import footer, lines, table
+from jaxml.results.statuses import CONVERGED
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Study:
+    """A study that ends in one chosen fit, and shares that fit's cross-check."""
+
+    fit: Fit
+
+    @property
+    def check(self) -> GradientCheck | None:
+        return self.fit.check
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Validation(_Study):
+    """The mean loss on training and held-out rows for each λ; NaN where a fold's fit failed."""
+
+    lams: np.ndarray
+    train: np.ndarray
+    held_out: np.ndarray
+    statuses: np.ndarray
+    best_lam: float
+    note: str = ""
+
+    def __repr__(self) -> str:
+        marks = ["← best" * bool(lam == self.best_lam) for lam in self.lams]
+        rows = zip(self.lams, self.train, self.held_out, self.statuses, marks, strict=True)
+        return lines(
+            f"Cross-validation of {len(self.lams)} values of λ: the best is {self.best_lam:.6g}",
+            table(["λ", "train", "held out", "status", ""], rows, 60),
+            self.note,
+            footer(self.fit),
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection(_Study):
+    """Backward elimination: `held_out[i]` is the loss once the first i of `dropped` have gone."""
+
+    kept: np.ndarray  # indices of terms, the intercept not counted
+    dropped: np.ndarray
+    held_out: np.ndarray
+    names: Sequence[str]
+
+    def __repr__(self) -> str:
+        gone = ["", *(self.names[j] for j in self.dropped)]
+        rows = [
+            (len(self.names) - i, name, loss, "← kept" * (len(self.names) - i == len(self.kept)))
+            for i, (name, loss) in enumerate(zip(gone, self.held_out, strict=True))
+        ]
+        return lines(
+            f"Kept {len(self.kept)} of {len(self.names)} terms: "
+            + (", ".join(self.names[int(j)] for j in self.kept) or "the intercept alone"),
+            table(["terms", "after dropping", "held out", ""], rows),
+            footer(self.fit),
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LearningCurve:
+    """The mean loss on training and held-out rows for each size; NaN where a fit failed."""
+
+    sizes: np.ndarray
+    train: np.ndarray
+    held_out: np.ndarray
+    statuses: np.ndarray
+    check: GradientCheck | None
+    classes: tuple[Any, Any] | None
+    device: str
+
+    def __repr__(self) -> str:
+        rows = zip(self.sizes, self.train, self.held_out, self.statuses, strict=True)
+        header = ["rows", "train", "held out", "status"]
+        return lines("Learning curve", table(header, rows), footer(self))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fits:
+    """Many fits of one model: one for each group, or for each bootstrap draw."""
+
+    coefficients: np.ndarray  # a row for each fit, NaN where it failed
+    statuses: np.ndarray
+    groups: np.ndarray | None
+    names: Sequence[str]
+    check: GradientCheck | None
+    classes: tuple[Any, Any] | None
+    device: str
+    note: str = ""
+
+    def __repr__(self) -> str:
+        tally = ", ".join(f"{n} {status}" for status, n in Counter(self.statuses).most_common())
+        good, spread = self.coefficients[self.statuses == CONVERGED], ""
+        if len(good):
+            rows = zip(self.names, *np.percentile(good, [2.5, 50, 97.5], axis=0), strict=True)
+            spread = table(["term", "2.5%", "median", "97.5%"], rows)
+        return lines(f"{len(self.statuses)} fits: {tally}", spread, self.note, footer(self))
