@@ -9,10 +9,10 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxml import costs, devices, losses, scaling
+from jaxml.blocks import sum_of_blocks
 from jaxml.columns import frames, inputs
 from jaxml.columns.features import Features, Map
 from jaxml.objective import Objective, checked_lam
-from jaxml.runtime.threads import sum_of_blocks
 
 
 def linear(

@@ -13,12 +13,12 @@ from jax.core import Tracer
 from jax.sharding import Mesh
 
 from jaxml import devices, formulas, gradcheck, lloyd, scaling
+from jaxml.blocks import row_blocks, sum_of_blocks
 from jaxml.columns import frames, inputs
 from jaxml.results.clusters import Centroids, Clustering
 from jaxml.results.gradient_check import GradientCheck
 from jaxml.results.statuses import CONVERGED, SLOW
 from jaxml.runtime import progress
-from jaxml.runtime.threads import row_blocks, sum_of_blocks
 
 ENOUGH = 1e-5  # a restart rests once a step gains less than this part of J; only the best goes on
 SAMPLE = 512  # rows

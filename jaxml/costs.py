@@ -1,4 +1,4 @@
-"""The costs, in jax.numpy. Every update in the package is jax.grad of something here."""
+"""The costs, in jax.numpy. Every update in the package comes from autodiff of something here."""
 
 from collections.abc import Callable
 
@@ -14,16 +14,23 @@ def squared_loss(z: Array, y: Array) -> Array:
 
 
 def log_loss(z: Array, y: Array) -> Array:
-    """−y log h − (1 − y) log(1 − h) with h = 1 / (1 + e⁻ᶻ), for y of 0 or 1."""
-    u = (1 - 2 * y) * z
-    # log(1 + eᵘ). Unlike maximum and abs, where has the right slope at u = 0, and unlike
-    # jax.nn.softplus it keeps the second derivative far from zero.
-    return jnp.where(u > 0, u, 0) + jnp.log1p(jnp.exp(jnp.where(u > 0, -u, u)))
+    """−y log h − (1 − y) log(1 − h) with h = 1 / (1 + e⁻ᶻ). For y of 0 or 1 it is log(1 + eᵘ)."""
+    label = jnp.round(y)
+    u = (1 - 2 * label) * z
+    # Unlike maximum and abs, where has the right slope at u = 0, and unlike jax.nn.softplus it
+    # keeps the second derivative far from zero.
+    softplus = jnp.where(u > 0, u, 0) + jnp.log1p(jnp.exp(jnp.where(u > 0, -u, u)))
+    return softplus + (label - y) * z  # adds zero, but gives the right derivative in y
+
+
+def ridge(theta: Array) -> Array:
+    """θⱼ² / 2: the penalty on each entry, for λ = 1."""
+    return theta**2 / 2
 
 
 def cost(loss: RowLoss, z: Array, y: Array, w: Array, theta: Array, lam: Array, m: Array) -> Array:
     """J(θ) = (1/m) [Σ w·loss(z, y) + ½ Σ λⱼθⱼ²], where z = θᵀx and λ₀ = 0 spares the intercept."""
-    return (jnp.sum(w * loss(z, y)) + jnp.sum(lam * theta * theta) / 2) / m
+    return (jnp.sum(w * loss(z, y)) + jnp.sum(lam * ridge(theta))) / m
 
 
 def squared_distance(x: Array, mu: Array, axis: int = -1) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 from jax.core import Tracer
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxml.runtime import threads as blocks
+from jaxml import blocks
 
 # Numbers in one block: a CPU wants them in its cache, and a GPU wants enough to stay busy.
 CPU_BLOCK, ACCELERATOR_BLOCK = 2**20, 2**27

@@ -10,9 +10,9 @@ import scipy.linalg
 from jax import Array
 
 from jaxml import devices
+from jaxml.blocks import THREADS, side_by_side
 from jaxml.objective import Objective
 from jaxml.problem import Problem
-from jaxml.runtime.threads import THREADS, side_by_side
 
 LAPACK: Any = scipy.linalg.lapack
 

@@ -1,4 +1,4 @@
-"""The gradients derived by hand, in NumPy. They check the costs and share no code with them."""
+"""The costs and gradients by hand, in NumPy. They check `costs` and share no code with it."""
 
 import numpy as np
 
@@ -9,9 +9,20 @@ def sigmoid(z: np.ndarray) -> np.ndarray:
         return 1 / (1 + np.exp(-z))
 
 
+def linear_loss(z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """(h − y)² / 2, with h = z."""
+    return 0.5 * np.square(z - y)
+
+
 def linear_error(z: np.ndarray, y: np.ndarray) -> np.ndarray:
     """d loss / dz = h − y, with h = z."""
     return z - y
+
+
+def logistic_loss(z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """−y log h − (1 − y) log(1 − h) = log(1 + eᵘ), with u = −z in class 1 and z in class 0."""
+    u = (1 - 2 * y) * z
+    return np.maximum(u, 0) + np.log1p(np.exp(-abs(u)))  # eᵘ itself could overflow
 
 
 def logistic_error(z: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -20,14 +31,14 @@ def logistic_error(z: np.ndarray, y: np.ndarray) -> np.ndarray:
     return sign * sigmoid(sign * z)
 
 
-def error_sums(error: np.ndarray, X: np.ndarray, w: np.ndarray) -> np.ndarray:
-    """Σ w (h − y) xⱼ for every j."""
-    return (w * error) @ X
+def penalty(theta: np.ndarray, lam: np.ndarray, m: np.ndarray | float) -> np.ndarray:
+    """(1/2m) Σ λⱼθⱼ², where λ₀ = 0. J is this plus the mean loss, (1/m) Σ w·loss."""
+    return np.vecdot(lam * theta, theta) / (2 * m)
 
 
-def gradient(sums: np.ndarray, theta: np.ndarray, lam: np.ndarray, m: float) -> np.ndarray:
-    """∂J/∂θⱼ = (1/m) Σ w (h − y) xⱼ + (λⱼ/m) θⱼ, where λ₀ = 0."""
-    return sums / m + lam / m * theta
+def penalty_gradient(theta: np.ndarray, lam: np.ndarray, m: np.ndarray | float) -> np.ndarray:
+    """(λⱼ/m) θⱼ. ∂J/∂θⱼ is this plus (1/m) Σ w (h − y) xⱼ."""
+    return lam / m * theta
 
 
 def nearest(x: np.ndarray, mu: np.ndarray) -> np.ndarray:
@@ -64,3 +75,13 @@ def tied_gradient(x: np.ndarray, w: np.ndarray, mu: np.ndarray, m: float) -> np.
     near = distances <= distances.min(0) * (1 + 4 * (x.shape[1] + 2) * np.finfo(float).eps)
     tied = w * near * (near.sum(0) > 1)
     return 2 / m * np.array([v @ abs(point - x) for v, point in zip(tied, mu, strict=True)])
+
+
+def error_sums(error: np.ndarray, X: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """Σ w (h − y) xⱼ for every j."""
+    return (w * error) @ X
+
+
+def gradient(sums: np.ndarray, theta: np.ndarray, lam: np.ndarray, m: float) -> np.ndarray:
+    """∂J/∂θⱼ = (1/m) Σ w (h − y) xⱼ + (λⱼ/m) θⱼ, where λ₀ = 0."""
+    return sums / m + penalty_gradient(theta, lam, m)

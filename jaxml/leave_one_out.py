@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxml import batches, factors, newton, solving
+from jaxml.blocks import in_blocks
 from jaxml.columns.features import times
 from jaxml.gradcheck import cross_check_batch
 from jaxml.objective import Objective
 from jaxml.problem import Problem
-from jaxml.runtime.threads import in_blocks
 
 
 def leave_one_out(J: Objective, lams: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -11,10 +11,10 @@ from jax.core import Tracer
 from jax.sharding import Mesh
 
 from jaxml import costs, devices, formulas, losses
+from jaxml.blocks import sum_of_blocks
 from jaxml.columns import inputs
 from jaxml.columns.features import Features, Map
 from jaxml.results.model import Model
-from jaxml.runtime.threads import sum_of_blocks
 
 jax.tree_util.register_dataclass(Features, ["centre", "spread"], ["columns", "degree", "intercept"])
 STATIC = ("loss", "scale", "classes", "where")

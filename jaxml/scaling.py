@@ -3,9 +3,9 @@
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxml.blocks import row_blocks
 from jaxml.columns.features import times
 from jaxml.devices import gather
-from jaxml.runtime.threads import row_blocks
 
 SCALES = (None, "range", "std")
 

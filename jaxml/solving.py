@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from jaxml import devices, factors, newton
+from jaxml.blocks import one_blas_thread
 from jaxml.newton import CAREFUL, FAST
 from jaxml.problem import Problem
 from jaxml.runtime import progress
-from jaxml.runtime.threads import one_blas_thread
 
 MOST_COLUMNS = 20_000  # of a Hessian: 3.2 GB, and the solver holds several
 

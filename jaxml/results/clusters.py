@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from jaxml import formulas
+from jaxml.blocks import row_blocks
 from jaxml.columns import inputs
 from jaxml.columns.frames import Columns
 from jaxml.results.gradient_check import GradientCheck
 from jaxml.results.printing import footer, table
-from jaxml.runtime.threads import row_blocks
 
 MOST_COLUMNS = 8  # in a summary
 

@@ -1,28 +1,27 @@
 """The progress bar of a long run."""
 
 import sys
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import Protocol
 
 DELAY = 1.0  # seconds
+
+
+class Bar(Protocol):
+    def update(self, n: int = 1) -> object: ...
 
 
 class _Silent:
     """Stands in for tqdm off a terminal: even a disabled one takes a tenth of a small fit."""
 
-    def __enter__(self) -> "_Silent":
-        return self
-
-    def __exit__(self, *_: Any) -> None:
-        pass
-
-    def update(self, _: Any = 1) -> None:
+    def update(self, n: int = 1) -> None:
         pass
 
 
-def bar(total: int | None, label: str) -> Any:
+def bar(total: int | None, label: str) -> AbstractContextManager[Bar]:
     """A bar that shows only on a terminal, and only once the run has taken a second."""
     if not (sys.stderr and sys.stderr.isatty()):
-        return _Silent()
+        return nullcontext(_Silent())
     from tqdm import tqdm
 
     return tqdm(total=total, desc=label, delay=DELAY, leave=False)

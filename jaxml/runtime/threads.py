@@ -1,4 +1,4 @@
-"""Work on the host: rows a block at a time, and jobs side by side on its cores."""
+"""The one way in which work is shared among the host's cores. Imports no JAX."""
 
 import os
 import sys
@@ -7,64 +7,84 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from threading import Lock, current_thread
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-# A power of two, so that it divides any padded number of rows.
-THREADS = 2 ** (min(os.cpu_count() or 1, 8).bit_length() - 1)
+from jaxml.runtime import plan, precision
+
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 _LIMITING = Lock()
 
 
-def row_blocks(rows: int, width: int) -> list[slice]:
-    """Slices short enough for NumPy's temporaries to stay in the cache."""
-    step = max(2**16 // width, 16)
-    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+def side_by_side(function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+    """The function of each job, on threads: NumPy and JAX release the interpreter as they work.
+
+    NumPy warns of no NaN or overflow in a job, so look for them afterwards.
+    """
+    in_a_job = current_thread().name.startswith("jaxml")  # which must not wait for another
+    if len(jobs) == 1 or in_a_job or plan.threads() == 1:
+        with np.errstate(all="ignore"):
+            return [function(job) for job in jobs]
+    callers_settings = precision.current_settings()
+
+    def run(job: Job) -> Result:
+        with callers_settings(), np.errstate(all="ignore"):
+            return function(job)
+
+    with one_blas_thread():
+        return list(_pool(os.getpid()).map(run, jobs))
 
 
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """Keyed on the process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(THREADS, "jaxml")
+def reduce_blocks(
+    function: Callable[[slice], Result],
+    combine: Callable[[Result, Result], Result],
+    rows: int,
+    block_rows: int,
+) -> Result:
+    """Combine the function of each block of rows, in their order. Each core takes a run of them."""
+
+    def fold(results: Iterator[Result]) -> Result:
+        total = next(results)
+        for result in results:
+            total = combine(total, result)
+        return total
+
+    blocks = [slice(start, min(start + block_rows, rows)) for start in range(0, rows, block_rows)]
+    share = max(-(-len(blocks) // plan.threads()), 2)  # waking a thread costs about one block
+    runs = [blocks[part] for part in plan.even_slices(len(blocks), share)]
+    return fold(iter(side_by_side(lambda run: fold(map(function, run)), runs)))
 
 
-@cache
-def _blas(with_scipy: bool) -> Any:
-    """Keyed on whether SciPy is loaded, since it brings a BLAS of its own."""
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
+def in_blocks(function: Callable[[slice], Result], rows: int, width: int) -> list[Result]:
+    """The function of each block of rows, for blocks of `width` numbers a row."""
+    block_rows = max(plan.NUMPY_BLOCK // width, 16)
+    return reduce_blocks(lambda block: [function(block)], list.__iadd__, rows, block_rows)
 
 
 @contextmanager
-def one_blas_thread(wanted: bool = True) -> Iterator[None]:
+def one_blas_thread() -> Iterator[None]:
     """BLAS's own threads share small products badly, and then spin while ours wait for a core."""
     with ExitStack() as undo:
-        if wanted and _LIMITING.acquire(blocking=False):  # two at once could restore a wrong limit
+        if _LIMITING.acquire(blocking=False):  # two at once could restore a wrong limit
             undo.callback(_LIMITING.release)
             undo.enter_context(_blas("scipy.linalg" in sys.modules).limit(limits=1))
         yield
 
 
-def side_by_side(f: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]:
-    """f of each job, on threads: NumPy and JAX release the interpreter while they compute."""
-    if len(jobs) == 1 or current_thread().name.startswith("jaxml"):  # a job must not wait for one
-        return list(map(f, jobs))
-    with one_blas_thread():
-        return list(_pool(os.getpid()).map(f, jobs))
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Keyed on the process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(plan.threads(), "jaxml")
 
 
-def in_blocks(f: Callable[[slice], Any], rows: int, width: int) -> list[Any]:
-    """f of each block of rows. It warns of no NaN or overflow, so look for them afterwards."""
-    return sum(_in_lanes(lambda blocks: list(map(f, blocks)), rows, width), [])
+@cache
+def _blas(with_scipy: bool) -> "ThreadpoolController":
+    """Keyed on whether SciPy is loaded, since it brings a BLAS of its own."""
+    from threadpoolctl import ThreadpoolController
 
-
-def sum_of_blocks(f: Callable[[slice], Any], rows: int, width: int) -> Any:
-    """The sum of `in_blocks`, without holding its parts."""
-    return sum(_in_lanes(lambda blocks: sum(map(f, blocks)), rows, width))
-
-
-def _in_lanes(run: Callable[[list[slice]], Any], rows: int, width: int) -> list[Any]:
-    blocks, quiet = row_blocks(rows, width), np.errstate(all="ignore")(run)
-    step = -(-len(blocks) // THREADS) if len(blocks) >= 2 * THREADS else 2 * THREADS
-    return side_by_side(quiet, [blocks[i : i + step] for i in range(0, len(blocks), step)])
+    return ThreadpoolController().select(user_api="blas")

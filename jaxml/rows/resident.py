@@ -1,0 +1,95 @@
+"""Rows that lie on a device or a mesh, and their reduction as part of a compiled program."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh, PartitionSpec
+
+from jaxml.rows.block import Combine, add, assemble
+from jaxml.runtime.arrays import Array
+from jaxml.runtime.devices import ROWS
+
+Result = TypeVar("Result")
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class ResidentRows:
+    """The arrays of a `Rows`, padding included, as a pytree that JAX can trace."""
+
+    x: Array
+    y: Array
+    w: Array
+    counts: Array | None = None
+    basis: Array | None = None
+    levelled: bool = field(default=False, metadata={"static": True})
+    mesh: Mesh | None = field(default=None, metadata={"static": True})
+    block_numbers: int = field(metadata={"static": True})
+
+    def within(self, basis: Array) -> "ResidentRows":
+        return replace(self, basis=basis if self.basis is None else self.basis @ basis)
+
+    def reduce(
+        self,
+        function: Callable[..., Result],
+        *arguments: Any,
+        fits: int = 1,
+        combine: Combine = add,
+    ) -> Result:
+        """`Rows.reduce`, traceable: a scan over each device's blocks, and then one exchange."""
+
+        def on_device(rows: ResidentRows, arguments: tuple[Any, ...]) -> Result:
+            own = rows._scan(function, arguments, fits, combine)
+            if self.mesh is None:
+                return own
+            if combine is add:
+                return jax.lax.psum(own, ROWS)
+            everyones = jax.lax.all_gather(own, ROWS)
+            return jax.tree.map(lambda parts: functools.reduce(combine, parts), everyones)
+
+        if self.mesh is None:
+            return on_device(self, arguments)
+        whole, split = PartitionSpec(), PartitionSpec(ROWS)
+        counts = None if self.counts is None else PartitionSpec(None, ROWS)
+        basis = None if self.basis is None else whole
+        shares = replace(self, x=split, y=split, w=split, counts=counts, basis=basis)
+        spread = jax.shard_map(
+            on_device, mesh=self.mesh, in_specs=(shares, whole), out_specs=whole, check_vma=False
+        )
+        return spread(self, arguments)
+
+    def _scan(
+        self, function: Callable[..., Result], arguments: Any, fits: int, combine: Combine
+    ) -> Result:
+        def on_block(arrays: tuple[Array, Array, Array, Array | None]) -> Result:
+            return function(assemble(*arrays, self.basis, self.levelled), *arguments)
+
+        rows, terms = self.x.shape[-2:]
+        length = self._block_rows(self.block_numbers // (terms + fits))
+        if length == rows:
+            return on_block((self.x, self.y, self.w, self.counts))
+
+        x = self.x.reshape(-1, length, terms)
+        counts = self.counts
+        if counts is not None:
+            counts = counts.reshape(len(counts), -1, length).swapaxes(0, 1)
+        blocks = (x, self.y.reshape(-1, length), self.w.reshape(-1, length), counts)
+        traced = jax.jit(on_block)  # so that the shapes and the loop share one trace
+        first = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), blocks)
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(traced, first))
+
+        def step(total: Result, block: Any) -> tuple[Result, None]:
+            return jax.tree.map(combine, total, traced(block)), None
+
+        return jax.lax.scan(step, zeros, blocks)[0]
+
+    def _block_rows(self, wanted: int) -> int:
+        """Halve the rows until they are few enough. Those that cannot halve stay one block."""
+        length = self.x.shape[-2]
+        while self.x.ndim == 2 and length > max(wanted, 128) and length % 2 == 0:
+            length //= 2
+        return length

@@ -1,0 +1,258 @@
+"""The rows of a table. Nothing else knows about their blocks, padding, threads or devices."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jaxml.rows.block import Block, Combine, add, assemble
+from jaxml.rows.resident import ResidentRows
+from jaxml.runtime import devices, hosts, plan, programs, threads
+from jaxml.runtime.arrays import Array
+from jaxml.runtime.devices import Place
+
+Result = TypeVar("Result")
+GOLDEN = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rows:
+    """This host's rows as NumPy arrays, and the place where passes over them run.
+
+    The arrays are shared and never written to. Folds, draws, subsets and other coordinates are
+    all views of them, which each block applies as it is read.
+    """
+
+    x: np.ndarray  # (padded, terms), or (sets, padded, terms) if each set has rows of its own
+    y: np.ndarray  # (padded,) or (sets, padded)
+    w: np.ndarray  # likewise; zero in the padding
+    length: int  # the rows before the padding, or those that are picked
+    place: Place = None
+    by_numpy: bool = False  # passes stay on the host, whatever the place
+    picked: np.ndarray | None = None  # (length,): only these rows
+    counts: np.ndarray | None = None  # (sets, padded): how often each set takes each row
+    basis: np.ndarray | None = None  # x is read as x @ basis
+    levelled: bool = False  # every row is read at weight 1, and scaled down to entries of 1 at most
+    sent: dict[tuple[Any, ...], Any] = field(default_factory=dict)  # the arrays on their devices
+
+    @classmethod
+    def on_host_only(cls, x: np.ndarray, y: np.ndarray, w: np.ndarray) -> "Rows":
+        """A few rows, too few to be worth sending anywhere."""
+        return cls(x=x, y=y, w=w, length=y.shape[-1], by_numpy=True)
+
+    @property
+    def terms(self) -> int:
+        return self.x.shape[-1] if self.basis is None else self.basis.shape[1]
+
+    @property
+    def is_stacked(self) -> bool:
+        """Whether each set has rows of its own."""
+        return self.x.ndim == 3
+
+    @property
+    def is_local(self) -> bool:
+        """Whether this process holds all the rows. If not, no choice may depend on `length`."""
+        return not hosts.several(self.place)
+
+    @property
+    def is_on_host(self) -> bool:
+        return self.by_numpy or devices.is_host(self.place)
+
+    def reduce(
+        self,
+        function: Callable[..., Result],
+        *arguments: Any,
+        fits: int = 1,
+        combine: Combine = add,
+        compiled: bool = False,
+    ) -> Result:
+        """Combine function(block, *arguments) over all blocks, devices and hosts.
+
+        The function must work on NumPy's arrays and on JAX's, and return arrays, which come back
+        as NumPy's. It holds about `fits` numbers for each row. On the host it runs in NumPy
+        unless it is to be `compiled`.
+        """
+        if not self.is_on_host:
+            how = programs.Static((function, fits, combine))
+            found = programs.call(_reduce_resident, how, self.resident(), arguments)
+            return jax.tree.map(np.asarray, found)
+
+        def merge(first: Result, second: Result) -> Result:
+            return jax.tree.map(combine, first, second)
+
+        if compiled and not self.is_stacked:
+            block_rows = plan.compiled_block_rows(self.x.shape[-1], fits)
+            on_block = functools.partial(self._compiled, function, arguments, block_rows)
+        else:
+            block_rows = self.length if self.is_stacked else plan.block_rows(self.x.shape[-1], fits)
+
+            def on_block(rows: slice) -> Result:
+                return function(self.block(rows), *arguments)
+
+        if self.length <= block_rows:
+            own = on_block(slice(0, self.length))
+        else:
+            own = threads.reduce_blocks(on_block, merge, self.length, block_rows)
+        if self.is_local:
+            return own
+        leaves, structure = jax.tree.flatten(own)
+        everyones = hosts.gather(leaves, self.place)
+        return functools.reduce(merge, [structure.unflatten(leaves) for leaves in everyones])
+
+    def block(self, rows: slice | None = None) -> Block:
+        """Some of this host's rows, by default all, as one block."""
+        arrays = self._arrays(slice(0, self.length) if rows is None else rows)
+        return assemble(*arrays, self.basis, self.levelled)
+
+    def masses(self) -> np.ndarray:
+        """m = Σw for each set, as a column."""
+        sets = 1 if self.counts is None else len(self.counts)
+        return np.reshape(self.reduce(_total_weight, fits=sets), (-1, 1))
+
+    def on_host(self) -> "Rows":
+        """The same rows, read by NumPy from the host's own copy."""
+        return self if self.by_numpy else replace(self, by_numpy=True)
+
+    def counted(self, counts: np.ndarray) -> "Rows":
+        """A set for each row of `counts`, which multiplies the weights: (sets, length)."""
+        padded = np.zeros((len(counts), len(self.w)), counts.dtype)
+        padded[:, : counts.shape[1]] = counts
+        return replace(self, counts=padded)
+
+    def with_values(self, y: np.ndarray | None = None, w: np.ndarray | None = None) -> "Rows":
+        """The same x, which stays on its device, with other padded targets or weights."""
+        y, w = self.y if y is None else y, self.w if w is None else w
+        kept = {key: value for key, value in self.sent.items() if key[0] == "x"}
+        return replace(self, y=y, w=w, sent=kept)
+
+    def within(self, basis: np.ndarray) -> "Rows":
+        """The rows in other coordinates: x @ basis."""
+        if self.basis is not None:
+            basis = self.basis @ basis
+        return replace(self, basis=basis)
+
+    def level(self) -> "Rows":
+        """The rows without their weights and lengths, on which rank and separation do not depend.
+        One heavy or stray row then cannot hide the others."""
+        return replace(self, levelled=True)
+
+    def of_sets(self, sets: slice) -> "Rows":
+        if self.is_stacked:
+            return replace(self, x=self.x[sets], y=self.y[sets], w=self.w[sets], sent={})
+        return self if self.counts is None else replace(self, counts=self.counts[sets])
+
+    def take(self, index: np.ndarray) -> "Rows":
+        """Only the rows at `index`, which are distinct."""
+        if self.picked is not None:
+            index = self.picked[index]
+        taken = replace(self, picked=index, length=len(index))
+        if self.is_on_host and plan.worth_copying(len(index), self.x.shape[-1]):
+            return taken._copied()
+        return taken
+
+    def sample(self, count: int) -> "Rows":
+        """A copy on the host of one row from each of `count` equal stretches. Golden-ratio
+        offsets spread them as random ones would, so that no period in the data is met."""
+        stride = self.length // count
+        steps = np.arange(count)
+        index = steps * stride + (steps * GOLDEN % 1 * stride).astype(int)
+        return self.on_host().take(index)
+
+    def stack(self, index: np.ndarray, used: np.ndarray) -> "Rows":
+        """A set for each row of `index`, holding copies of those rows where they are `used`."""
+        sets, length = index.shape
+        x = np.empty((sets, self.terms, length)).swapaxes(1, 2)  # NumPy likes long inner loops
+        x[...] = self.x.take(index, 0)
+        stacked = Rows.on_host_only(x, self.y[index], self.w[index] * used)
+        if self.is_on_host or devices.mesh_of(self.place):
+            return stacked
+        stacked = replace(stacked, place=self.place, by_numpy=False)
+        gathered = programs.call(_gather, self._sent("x", self.x), index.astype(np.int32))
+        stacked.sent[stacked._key("x")] = gathered
+        return stacked
+
+    def resident(self) -> ResidentRows:
+        """The rows on their device. They are sent once, and a CPU uses them in place."""
+        counts = self.counts
+        if self.picked is not None:
+            is_picked = np.zeros((1, len(self.w)), bool)
+            is_picked[0, self.picked] = True
+            counts = is_picked if counts is None else counts * is_picked
+        return ResidentRows(
+            x=self._sent("x", self.x),
+            y=self._sent("y", self.y),
+            w=self._sent("w", self.w),
+            counts=None if counts is None else self._sent_counts(counts),
+            basis=self.basis,
+            levelled=self.levelled,
+            mesh=devices.mesh_of(self.place),
+            block_numbers=devices.block_numbers(self.place),
+        )
+
+    def _arrays(self, rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+        if self.picked is None:
+            counts = None if self.counts is None else self.counts[:, rows]
+            return self.x[..., rows, :], self.y[..., rows], self.w[..., rows], counts
+        index = self.picked[rows]
+        counts = None if self.counts is None else self.counts.take(index, 1)
+        return self.x.take(index, -2), self.y.take(index, -1), self.w.take(index, -1), counts
+
+    def _copied(self) -> "Rows":
+        x, y, w, counts = self._arrays(slice(0, self.length))
+        return replace(self, x=x, y=y, w=w, counts=counts, picked=None, by_numpy=True, sent={})
+
+    def _compiled(
+        self, function: Callable[..., Result], arguments: Any, block_rows: int, rows: slice
+    ) -> Result:
+        x, y, w, counts = self._arrays(rows)
+        if missing := block_rows - len(x):  # the last block: pad it, to need no second program
+            x = np.pad(x, ((0, missing), (0, 0)))
+            y, w = np.pad(y, (0, missing), "edge"), np.pad(w, (0, missing))
+            counts = None if counts is None else np.pad(counts, ((0, 0), (0, missing)))
+        how = programs.Static((function, self.levelled))
+        found = programs.call(_on_block, how, (x, y, w, counts, self.basis), arguments)
+        return jax.tree.map(np.asarray, found)
+
+    def _key(self, name: str) -> tuple[Any, ...]:
+        place = devices.mesh_of(self.place) or devices.first_device(self.place)
+        return name, place, jax.enable_x64.value
+
+    def _sent(self, name: str, array: np.ndarray) -> Array:
+        key = self._key(name)
+        if key not in self.sent:
+            with jax.core.eval_context():  # pyright: ignore[reportAttributeAccessIssue]
+                self.sent[key] = devices.send(array, self.place)
+        return self.sent[key]
+
+    def _sent_counts(self, counts: np.ndarray) -> Array:
+        """Only the latest counts stay on the device: a study makes one batch after another."""
+        key = self._key("counts")
+        latest, resident = self.sent.get(key, (None, None))
+        if latest is None or not np.array_equal(latest, counts):
+            resident = devices.send(counts, self.place, axis=1)
+            self.sent[key] = counts, resident
+        return resident  # pyright: ignore[reportReturnType]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"sent": {}}
+
+
+def _total_weight(block: Block) -> Array:
+    return block.w.sum(-1)
+
+
+def _gather(x: Array, index: Array) -> Array:
+    return x[index]
+
+
+def _reduce_resident(how: Any, rows: ResidentRows, arguments: Any) -> Any:
+    function, fits, combine = how
+    return rows.reduce(function, *arguments, fits=fits, combine=combine)
+
+
+def _on_block(how: Any, arrays: Any, arguments: Any) -> Any:
+    function, levelled = how
+    return function(assemble(*arrays, levelled), *arguments)

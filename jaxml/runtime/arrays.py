@@ -1,0 +1,42 @@
+"""Code that runs on NumPy's arrays and on JAX's alike."""
+
+import math
+from types import ModuleType
+from typing import TypeAlias
+
+import numpy as np
+
+# NumPy's or JAX's. It is annotated as NumPy's, whose interface they share.
+Array: TypeAlias = np.ndarray
+EPS = float(np.finfo(float).eps)
+
+
+def namespace(array: Array) -> ModuleType:
+    """numpy or jax.numpy, whichever the array belongs to."""
+    return np if isinstance(array, np.ndarray | np.generic) else array.__array_namespace__()
+
+
+def epsilon(array: Array) -> float:
+    """The spacing of the array's floats at 1."""
+    return EPS if array.dtype == np.float64 else float(np.finfo(array.dtype).eps)
+
+
+def diagonal(matrices: Array) -> Array:
+    """(…, n, n) to (…, n)."""
+    return matrices.diagonal(0, -2, -1)
+
+
+def plus_diagonal(matrices: Array, entries: Array) -> Array:
+    """(…, n, n) with (…, n) added along the diagonal. A NumPy array is changed in place."""
+    if isinstance(matrices, np.ndarray):
+        np.einsum("...ii->...i", matrices)[...] += entries
+        return matrices
+    return matrices + entries[..., None] * np.eye(matrices.shape[-1], dtype=matrices.dtype)
+
+
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """Zeros on a 64-byte boundary, which JAX's CPU device uses in place instead of copying."""
+    size = math.prod(shape)
+    memory = np.zeros(size + 8)
+    start = -memory.__array_interface__["data"][0] % 64 // 8
+    return memory[start : start + size].reshape(shape)

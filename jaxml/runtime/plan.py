@@ -1,0 +1,116 @@
+"""Every size at which jaxml changes its way of working, with the reason for it.
+
+None of them changes an answer: whatever path is taken, the certificate decides. Tests replace
+these functions to force each path on small data. A "number" is one float64.
+"""
+
+import math
+
+from jaxml.runtime import machine
+
+# Limits. Input past one is refused.
+MOST_PARAMETERS = 20_000  # of a Hessian: 3.2 GB, and the solver holds several
+MOST_COEFFICIENTS = 2**28  # in the result of a bootstrap
+MOST_RECORDED = 2**30  # numbers in the result of a descent: 8 GB
+
+# Numbers in one block of rows, its temporaries included.
+NUMPY_BLOCK = 2**16  # NumPy passes over each temporary again, so it must stay in a core's cache
+CPU_BLOCK = 2**20  # a compiled function fuses those passes
+ACCELERATOR_BLOCK = 2**27  # enough to keep a GPU busy
+
+MOST_PROGRAMS = 64  # kept compiled. Each holds memory maps, and Linux allows 65,530 in all.
+MOST_COUNTS = 2**23  # sets × rows in one batch of folds or draws, at a byte or so each
+MOST_STACKED = 2**19  # numbers in the copied rows of one batch of groups
+CHECKED_ROWS = 1024  # at the cross-check's second point
+
+
+def threads() -> int:
+    """Beyond eight, threads mostly wait for the interpreter or for memory."""
+    return min(machine.cores(), 8)
+
+
+def block_rows(terms: int, fits: int = 1) -> int:
+    """The rows in a block of a pass on the host, which spends about 0.1 ms a block in Python."""
+    rows = min(8 * NUMPY_BLOCK // terms, NUMPY_BLOCK // fits, 2**15)
+    return max(power_of_two_below(rows), 256)
+
+
+def compiled_block_rows(terms: int, fits: int) -> int:
+    """The same where the function of a block is compiled."""
+    return max(power_of_two_below(CPU_BLOCK // 2 // (terms + fits)), 256)
+
+
+def loss_length(numbers: int) -> int:
+    """How many z the compiled loss takes at a time. Three lengths serve all data."""
+    if numbers <= 2048:
+        return 1024
+    return 4096 if numbers <= 16_384 else 32_768
+
+
+def padded_rows(rows: int) -> int:
+    """One of few lengths, so that new data rarely needs a new program. It adds at most 6% or
+    1,023 rows, and leaves a count that halves evenly many times."""
+    bits = (rows - 1).bit_length()
+    unit = 2 ** max(3, min(bits, 10), bits - 5)
+    return unit * math.ceil(rows / unit)
+
+
+def worth_compiling(rows: int, fits: int) -> bool:
+    """Whether passes on the host repay a tenth of a second spent compiling their block."""
+    return fits >= 8 and rows * fits >= 2**21
+
+
+def worth_compressing(rows: int, terms: int, passes: int) -> bool:
+    """Whether least squares should first reduce its rows to a triangle, which costs about as
+    much as one Hessian and makes every later pass nearly free."""
+    return rows > 4 * terms and rows * terms * passes > NUMPY_BLOCK
+
+
+def worth_copying(rows: int, terms: int) -> bool:
+    """Whether to copy a subset of the rows once, or to gather it afresh in each pass."""
+    return rows * terms <= 8 * MOST_STACKED
+
+
+def worth_pairing(terms: int, fits: int) -> bool:
+    """Whether many Gram matrices of the same rows should share the products xᵢxⱼ."""
+    return terms <= 24 and fits >= terms
+
+
+def solver_sample(rows: int, terms: int) -> int | None:
+    """How many rows give a Hessian good enough to steer by; None if that saves no time."""
+    count = 2 ** round(math.log2(max(64 * terms, rows / 24, 2048)))
+    return count if rows >= 6 * count else None
+
+
+def certificate_sample(rows: int, terms: int) -> int | None:
+    """How many rows the certificate tries first for its bound on the Hessian; None for all.
+    Their Gram matrix costs a fraction of the pass that takes the gradient."""
+    count = max(16 * terms, rows // max(2 * terms, 32), 512)
+    return count if rows >= 4 * count else None
+
+
+def is_wide(rows: int, terms: int) -> bool:
+    """Whether to solve in the span of the rows, since a Hessian would dwarf the data."""
+    return terms > max(256, 1.5 * rows)
+
+
+def fits_at_once(terms: int) -> int:
+    """How many Hessians the solver holds together: 16 MB of them."""
+    return min(max(2**21 // terms**2, 1), 4096)
+
+
+def stacked_length(rows: int) -> int:
+    """What a group's rows are padded to, so that groups of like size are solved together."""
+    unit = max(power_of_two_below(rows) // 4, 16)
+    return unit * math.ceil(rows / unit)
+
+
+def power_of_two_below(number: int) -> int:
+    """The largest that is not above the number, and at least 1."""
+    return 2 ** (max(number, 1).bit_length() - 1)
+
+
+def even_slices(count: int, most: int) -> list[slice]:
+    """range(count) in the fewest nearly equal parts of at most `most`."""
+    length = math.ceil(count / math.ceil(count / max(most, 1)))
+    return [slice(start, min(start + length, count)) for start in range(0, count, length)]

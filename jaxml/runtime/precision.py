@@ -1,0 +1,60 @@
+"""The JAX settings that the tools work under. They last for one call and are never global."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+
+import numpy as np
+
+from jaxml.runtime import forks
+
+_callers_x64: ContextVar[bool | None] = ContextVar("callers_x64", default=None)
+
+
+@contextmanager
+def precise() -> Iterator[None]:
+    """Work in float64, never in TF32, and on real arrays even inside the caller's `jit`.
+
+    NumPy's warnings are off as well: a NaN or an overflow ends as a status or an error.
+    """
+    import jax
+
+    forks.require_usable_jax()
+    token = _callers_x64.set(callers_x64())
+    try:
+        with (
+            jax.enable_x64(True),
+            jax.default_matmul_precision("highest"),
+            jax.core.eval_context(),  # pyright: ignore[reportAttributeAccessIssue]
+            np.errstate(all="ignore"),
+        ):
+            yield
+    finally:
+        _callers_x64.reset(token)
+
+
+def callers_x64() -> bool:
+    """Whether 64-bit mode is on outside all `precise` blocks."""
+    import jax
+
+    outside = _callers_x64.get()
+    return bool(jax.enable_x64.value) if outside is None else outside
+
+
+def current_settings() -> Callable[[], AbstractContextManager[None]]:
+    """This thread's JAX settings as a context, for another thread to enter."""
+    if "jax" not in sys.modules:
+        return nullcontext
+    import jax
+
+    x64, products = jax.enable_x64.value, jax.default_matmul_precision.value
+    device = jax.default_device.value
+
+    @contextmanager
+    def settings() -> Iterator[None]:
+        with jax.enable_x64(x64), jax.default_matmul_precision(products):  # noqa: SIM117
+            with jax.default_device(device):
+                yield
+
+    return settings

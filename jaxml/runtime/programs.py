@@ -1,0 +1,38 @@
+"""Compiled programs, of which only those used most recently are kept.
+
+`jax.jit` keeps a program for every shape that it has seen, and a process that holds a few
+thousand runs out of memory maps and dies.
+"""
+
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+
+import jax
+
+from jaxml.runtime import plan
+
+Result = TypeVar("Result")
+
+# XLA leaves half of an AVX-512 register unused unless told. It also refuses options that it
+# does not know, so this one is given only to versions that are known to have it.
+OPTIONS = {"xla_cpu_prefer_vector_width": 512} if jax.__version_info__ < (0, 13) else None
+
+
+def call(function: Callable[..., Result], *arguments: Any) -> Result:
+    """function(*arguments), compiled. Arguments are pytrees; wrap other things in `Static`."""
+    leaves, structure = jax.tree.flatten(arguments)
+    shapes = tuple((getattr(leaf, "shape", ()), getattr(leaf, "dtype", None)) for leaf in leaves)
+    return program(function, (structure, shapes))(*arguments)
+
+
+@lru_cache(plan.MOST_PROGRAMS)
+def program(function: Callable[..., Any], shapes: Hashable) -> Callable[..., Any]:
+    """The function's program for arguments of one kind, which `shapes` tells from other kinds."""
+    # JAX drops a program when its function dies, so each gets a function of its own.
+    return jax.jit(partial(function), compiler_options=OPTIONS)
+
+
+@jax.tree_util.register_static
+class Static(tuple[Hashable, ...]):
+    """Values that are part of a program instead of input to it."""
