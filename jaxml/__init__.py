@@ -3,16 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from jaxml.runtime import forks
+
 if TYPE_CHECKING:
     from jaxml import estimators, plot
-    from jaxml.building import custom, linear, logistic
     from jaxml.clustering import kmeans
-    from jaxml.descent import descend, sweep
-    from jaxml.fitting import fit, minimizer
     from jaxml.gradcheck import check_gradient
-    from jaxml.inference import standard_errors
-    from jaxml.objective import Objective
-    from jaxml.resampling import bootstrap, fit_groups
+    from jaxml.objective.objective import Objective
     from jaxml.results.clusters import Clustering
     from jaxml.results.errors import FitError, GradientError
     from jaxml.results.fit import Fit
@@ -21,27 +18,42 @@ if TYPE_CHECKING:
     from jaxml.results.storage import load
     from jaxml.results.studies import Fits, LearningCurve, Selection, Validation
     from jaxml.results.sweep import Sweep
-    from jaxml.selection import cross_validate, learning_curve, select_features
+    from jaxml.tools.bootstrap import bootstrap
+    from jaxml.tools.constructors import custom, linear, logistic
+    from jaxml.tools.cross_validate import cross_validate
+    from jaxml.tools.descent import descend, sweep
+    from jaxml.tools.fit import fit
+    from jaxml.tools.fit_groups import fit_groups
+    from jaxml.tools.learning_curve import learning_curve
+    from jaxml.tools.minimizer import minimizer
+    from jaxml.tools.select_features import select_features
+    from jaxml.tools.standard_errors import standard_errors
+
+forks.watch()
 
 # Names load on first use, so that `jaxml --help` and `jaxml predict` do not wait for JAX.
 _MODULES = {
-    "building": "custom linear logistic",
     "clustering": "kmeans",
-    "results.clusters": "Clustering",
-    "descent": "descend sweep",
-    "fitting": "fit minimizer",
     "gradcheck": "check_gradient",
-    "inference": "standard_errors",
-    "results.model": "Model",
-    "objective": "Objective",
-    "resampling": "bootstrap fit_groups",
+    "objective.objective": "Objective",
+    "results.clusters": "Clustering",
     "results.errors": "FitError GradientError",
     "results.fit": "Fit",
     "results.gradient_check": "GradientCheck",
+    "results.model": "Model",
+    "results.storage": "load",
     "results.studies": "Fits LearningCurve Selection Validation",
     "results.sweep": "Sweep",
-    "selection": "cross_validate learning_curve select_features",
-    "results.storage": "load",
+    "tools.bootstrap": "bootstrap",
+    "tools.constructors": "custom linear logistic",
+    "tools.cross_validate": "cross_validate",
+    "tools.descent": "descend sweep",
+    "tools.fit": "fit",
+    "tools.fit_groups": "fit_groups",
+    "tools.learning_curve": "learning_curve",
+    "tools.minimizer": "minimizer",
+    "tools.select_features": "select_features",
+    "tools.standard_errors": "standard_errors",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 __all__ = sorted(_HOMES)  # pyright: ignore[reportUnsupportedDunderAll]

@@ -75,13 +75,3 @@ def tied_gradient(x: np.ndarray, w: np.ndarray, mu: np.ndarray, m: float) -> np.
     near = distances <= distances.min(0) * (1 + 4 * (x.shape[1] + 2) * np.finfo(float).eps)
     tied = w * near * (near.sum(0) > 1)
     return 2 / m * np.array([v @ abs(point - x) for v, point in zip(tied, mu, strict=True)])
-
-
-def error_sums(error: np.ndarray, X: np.ndarray, w: np.ndarray) -> np.ndarray:
-    """Σ w (h − y) xⱼ for every j."""
-    return (w * error) @ X
-
-
-def gradient(sums: np.ndarray, theta: np.ndarray, lam: np.ndarray, m: float) -> np.ndarray:
-    """∂J/∂θⱼ = (1/m) Σ w (h − y) xⱼ + (λⱼ/m) θⱼ, where λ₀ = 0."""
-    return sums / m + penalty_gradient(theta, lam, m)

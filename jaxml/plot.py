@@ -9,16 +9,18 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from jaxml import devices, fitting
 from jaxml.columns import inputs
-from jaxml.objective import Objective
-from jaxml.problem import Problem, plain, starting_point
-from jaxml.problem import values as values_at
+from jaxml.objective.objective import Objective
+from jaxml.objective.plain import flat_point, plain_function
+from jaxml.objective.traced import TracedCost
+from jaxml.objective.traced import values as values_at
 from jaxml.results.clusters import Clustering
 from jaxml.results.fit import Fit
 from jaxml.results.model import Model
 from jaxml.results.studies import LearningCurve, Validation
 from jaxml.results.sweep import Sweep
+from jaxml.runtime.precision import precise
+from jaxml.tools.fit import fit as exact_fit
 
 # Okabe and Ito's colours. Line styles and markers repeat what a colour says.
 COLOURS = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"
@@ -82,13 +84,14 @@ def cost(
     by default where the run ended, or with no run at the minimum.
     """
     if around is None:
-        around = (run if run and run.status != "diverged" else fitting.fit(J)).theta
-    centre, layout = starting_point(J, around, "around")
-    with devices.precise():
-        target = (
-            Problem.of(J).over_theta(J) if isinstance(J, Objective) else plain(J, centre, layout)
-        )
-    names = J.names if isinstance(J, Objective) else layout.names
+        around = (run if run and run.status != "diverged" else exact_fit(J)).theta
+    with precise():
+        if isinstance(J, Objective):
+            target, centre = TracedCost.of(J), flat_point(around, "around", J.size)[0]
+            names = J.names
+        else:
+            target, centre = plain_function(J, around, "around")
+            names = target.layout.names
     shown = np.arange(min(len(centre), 2)) if parameters is None else np.atleast_1d(parameters)
     if not 0 < len(set(shown) & set(range(len(centre)))) == len(shown) <= 2:
         raise ValueError(f"parameters must be one or two of the indices 0 to {len(centre) - 1}")
@@ -109,7 +112,8 @@ def cost(
     def slice_at(coordinates: Sequence[np.ndarray]) -> np.ndarray:
         points = np.tile(centre, (coordinates[0].size, 1))
         points[:, shown] = np.column_stack([c.ravel() for c in coordinates])
-        return values_at(target, points).reshape(coordinates[0].shape)
+        with precise():
+            return values_at(target, points).reshape(coordinates[0].shape)
 
     ax, heights, steps = _axes(ax, "3d" if surface else None), slice_at(grid), [*path.T[shown]]
     labels = [n if n.startswith("theta") else f"θ for {n}" for n in np.array(names)[shown]]

@@ -17,7 +17,8 @@ from sklearn.datasets import load_diabetes
 from sklearn.preprocessing import PolynomialFeatures
 
 import jaxml
-from jaxml import batches
+from jaxml.runtime.precision import precise
+from jaxml.tools import folds, studies
 
 
 def fold_by_fold(model, X, y, lam, fold, w=None, scale=None):
@@ -133,7 +134,7 @@ def test_a_failed_fold_never_wins():
 
 def test_drawn_folds_are_seeded_and_stratified():
     J = jaxml.logistic(np.arange(100.0), np.arange(100) < 10)
-    first, again, other = (batches.fold_rows(J, 5, seed) for seed in (0, 0, 1))
+    first, again, other = (folds.held_rows(J, 5, seed) for seed in (0, 0, 1))
     assert sorted(np.hstack(first)) == list(range(100)) and all((f < 10).sum() == 2 for f in first)
     assert np.array_equal(first, again) and not np.array_equal(first, other)
 
@@ -195,7 +196,12 @@ def test_each_group_is_fitted_as_if_alone(model, options):
         except (ValueError, jaxml.FitError):
             assert status == "separated" and np.isnan(coefficients).all()
         else:
-            assert_allclose(coefficients, alone.coefficients, rtol=1e-8, atol=1e-12)
+            is_open = np.zeros(4, bool)  # what neither the rows nor a penalty pins down
+            if not options:
+                is_open[:] = sizes[g] < 4
+                is_open[[0, 2]] |= g == 5
+            expected = np.where(is_open, np.nan, alone.coefficients)
+            assert_allclose(coefficients, expected, rtol=1e-8, atol=1e-12)
 
 
 def test_many_groups_that_share_a_start():
@@ -207,7 +213,9 @@ def test_many_groups_that_share_a_start():
     assert list(np.flatnonzero(fits.statuses != "converged")) == [592, 593]
     for g in 0, 589, 590, 591:
         alone = jaxml.fit(jaxml.logistic(X[group == g], y[group == g]))
-        assert_allclose(fits.coefficients[g], alone.coefficients, rtol=1e-9)
+        is_open = (g == 590) & (np.arange(4) < 2)  # a constant column, and so the intercept
+        expected = np.where(is_open, np.nan, alone.coefficients)
+        assert_allclose(fits.coefficients[g], expected, rtol=1e-9)
 
 
 def test_groups_with_polynomials_in_their_own_hours():
@@ -223,8 +231,10 @@ def test_groups_with_polynomials_in_their_own_hours():
 def test_one_huge_group_does_not_pad_the_others():
     group = np.maximum(np.arange(120_000) // 10, 10_000)
     J = jaxml.linear(*sample("linear", 120_000))
-    rows = batches.by_label(group - group.min())
-    assert sum(batch.weights.size for _, batch in batches.subsets(J, rows)) < 3 * len(group)
+    with precise():
+        rows = studies.rows_by_label(J, "groups", group)[1]
+        batches = [solved.batch for solved in studies.solve_subsets(J, rows, go_on=False)]
+    assert sum(batch.shape[0] * batch.rows.length for batch in batches) < 2 * len(group)
 
 
 @pytest.mark.parametrize("count", [1, 3, 40])

@@ -56,7 +56,7 @@ def fit(options: Namespace) -> None:
             study = jaxml.cross_validate(J, lams, folds=folds, seed=options.seed)
             J, result = J.replace(lam=study.best_lam), study.fit
     result = result or jaxml.fit(J)
-    from jaxml.inference import errors_of
+    from jaxml.tools.standard_errors import errors_of
 
     errors, held_out = errors_of(J, result), np.nanmin(study.held_out) if study else np.nan
     if options.save:
@@ -76,10 +76,10 @@ def fit(options: Namespace) -> None:
         lines.append("With a penalty, standard errors measure spread, not the bias from shrinkage.")
     if study is None:
         lines.append("No held-out score: without some of the rows there is no fit.")
-    elif J.classes or not J.rows()[1].var():
+    elif J.classes or not np.var(rows.y):
         lines.append(f"Held-out mean loss ({folds} folds): {held_out:.4g}")
     else:
-        lines.append(f"Held-out R² ({folds} folds): {1 - 2 * held_out / J.rows()[1].var():.4g}")
+        lines.append(f"Held-out R² ({folds} folds): {1 - 2 * held_out / np.var(rows.y):.4g}")
     report = {
         "coefficients": dict(zip(result.names, result.coefficients, strict=True)),
         "standard_errors": dict(zip(result.names, errors, strict=True)),
@@ -170,7 +170,7 @@ def _start_jax() -> None:
             cache.mkdir(0o700, parents=True, exist_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(cache))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    import jaxml.fitting  # noqa: F401
+    import jaxml.tools.fit  # noqa: F401
 
     jax.devices()
 
@@ -231,11 +231,11 @@ def _cost(options: Namespace, rows: tables.Table, lam: float, scale: str | None)
 
 
 def _title(J: Any, rows: tables.Table) -> str:
-    return f"{J.loss.kind.title()} regression of {rows.target} on {count(len(rows), 'row')}"
+    return f"{J.family.name.title()} regression of {rows.target} on {count(len(rows), 'row')}"
 
 
 def _about(J: Any, rows: tables.Table) -> dict[str, Any]:
-    about = {"rows": len(rows), "model": J.loss.kind, "lam": J.lam, "scale": J.scale}
+    about = {"rows": len(rows), "model": J.family.name, "lam": J.lam, "scale": J.scale}
     return about | ({"positive": J.classes[1]} if J.classes else {})
 
 

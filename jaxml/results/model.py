@@ -51,10 +51,7 @@ class Model:
             return z if self.classes is None else formulas.sigmoid(z)
         if self.hypothesis is None:
             raise ValueError("to predict with a custom loss, give jaxml.custom its hypothesis=h")
-        from jaxml.devices import precise  # only this case needs JAX
-
-        with precise():
-            return np.array(self.hypothesis(z))
+        return np.array(self.hypothesis(z))
 
     def predict(self, X: Any) -> np.ndarray:
         """h for each row, or a classifier's label: class 1 where h ≥ 0.5."""

@@ -43,6 +43,10 @@ class Block(NamedTuple):
             return np.array(grams).reshape(*fits, terms, terms)
         return (x.swapaxes(-1, -2) * factors[..., None, :]) @ x
 
+    def within(self, span: Array | None) -> "Block":
+        """The block in other coordinates: x @ span."""
+        return self if span is None else self._replace(x=self.x @ span)
+
     def absolute(self) -> "Block":
         """The block with |x| for x, whose sums bound the rounding in this one's."""
         return self._replace(x=abs(self.x))
@@ -62,6 +66,11 @@ def _gram(x: np.ndarray, factors: np.ndarray) -> np.ndarray:
     return rooted.T @ rooted  # BLAS computes only half of a symmetric product
 
 
+def row_lengths(x: Array) -> Array:
+    """What levelling divides each row by: its largest entry, where that is above 1."""
+    return abs(x).max(-1).clip(1)
+
+
 def assemble(
     x: Array, y: Array, w: Array, counts: Array | None, basis: Array | None, levelled: bool
 ) -> Block:
@@ -69,7 +78,7 @@ def assemble(
     if counts is not None:
         w = w * counts
     if levelled:
-        x = x / abs(x).max(-1, keepdims=True).clip(1)
+        x = x / row_lengths(x)[..., None]
         w = (w > 0).astype(x.dtype)
     if basis is not None:
         x = x @ basis

@@ -15,11 +15,9 @@ from jaxml.runtime.arrays import Array, namespace
 LEAST_EIGENVALUE = 1e-5
 
 
-def compress(rows: Rows, y_centre: float) -> np.ndarray:
-    """R for one set of rows: from their Gram matrix where that is harmless, and otherwise by QR.
-
-    Like the terms, y keeps more digits centred. `y_centre` must be 0 unless x₀ = 1.
-    """
+def compress(rows: Rows, intercept: bool) -> np.ndarray:
+    """R for one set of rows: from their Gram matrix where that is harmless, and otherwise by QR."""
+    y_centre = rows.typical_y() if intercept else 0.0  # like the terms, y keeps more digits centred
     R = _from_gram(rows.reduce(_gram, y_centre))
     if R is None:
         R = rows.reduce(_triangle, y_centre, combine=triangle).copy()

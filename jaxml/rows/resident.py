@@ -30,6 +30,15 @@ class ResidentRows:
     mesh: Mesh | None = field(default=None, metadata={"static": True})
     block_numbers: int = field(metadata={"static": True})
 
+    is_on_host = False
+
+    @property
+    def terms(self) -> int:
+        return self.x.shape[-1] if self.basis is None else self.basis.shape[1]
+
+    def level(self) -> "ResidentRows":
+        return replace(self, levelled=True)
+
     def within(self, basis: Array) -> "ResidentRows":
         return replace(self, basis=basis if self.basis is None else self.basis @ basis)
 

@@ -112,6 +112,12 @@ class Rows:
         sets = 1 if self.counts is None else len(self.counts)
         return np.reshape(self.reduce(_total_weight, fits=sets), (-1, 1))
 
+    def typical_y(self) -> float:
+        """The median of a few targets, the same on every host."""
+        some = slice(0, self.length, max(self.length // 31, 1))
+        y = self.y[..., some] if self.picked is None else self.y[self.picked[some]]
+        return hosts.gather(float(np.sort(y, axis=None)[y.size // 2]), self.place)[0]
+
     def on_host(self) -> "Rows":
         """The same rows, read by NumPy from the host's own copy."""
         return self if self.by_numpy else replace(self, by_numpy=True)
@@ -134,6 +140,11 @@ class Rows:
             basis = self.basis @ basis
         return replace(self, basis=basis)
 
+    def written_out(self) -> "Rows":
+        """A copy on the host with its basis multiplied out, for rows that many passes will read."""
+        copy = self._copied()
+        return copy if self.basis is None else replace(copy, x=copy.x @ self.basis, basis=None)
+
     def level(self) -> "Rows":
         """The rows without their weights and lengths, on which rank and separation do not depend.
         One heavy or stray row then cannot hide the others."""
@@ -148,18 +159,21 @@ class Rows:
         """Only the rows at `index`, which are distinct."""
         if self.picked is not None:
             index = self.picked[index]
-        taken = replace(self, picked=index, length=len(index))
-        if self.is_on_host and plan.worth_copying(len(index), self.x.shape[-1]):
-            return taken._copied()
-        return taken
+        return replace(self, picked=index, length=len(index))
+
+    def for_many_passes(self) -> "Rows":
+        """Rows that were taken, copied once if they are few, and otherwise gathered in each pass."""
+        if self.is_on_host and plan.worth_copying(self.length, self.x.shape[-1]):
+            return self._copied()
+        return self
 
     def sample(self, count: int) -> "Rows":
-        """A copy on the host of one row from each of `count` equal stretches. Golden-ratio
+        """On the host, one row from each of `count` equal stretches. Golden-ratio
         offsets spread them as random ones would, so that no period in the data is met."""
         stride = self.length // count
         steps = np.arange(count)
         index = steps * stride + (steps * GOLDEN % 1 * stride).astype(int)
-        return self.on_host().take(index)
+        return self.on_host().take(index).for_many_passes()
 
     def stack(self, index: np.ndarray, used: np.ndarray) -> "Rows":
         """A set for each row of `index`, holding copies of those rows where they are `used`."""
@@ -221,6 +235,8 @@ class Rows:
         return name, place, jax.enable_x64.value
 
     def _sent(self, name: str, array: np.ndarray) -> Array:
+        if not isinstance(array, np.ndarray):  # JAX holds it already, or traces it
+            return array
         key = self._key(name)
         if key not in self.sent:
             with jax.core.eval_context():  # pyright: ignore[reportAttributeAccessIssue]

@@ -32,7 +32,8 @@ def threads() -> int:
 def block_rows(terms: int, fits: int = 1) -> int:
     """The rows in a block of a pass on the host, which spends about 0.1 ms a block in Python."""
     rows = min(8 * NUMPY_BLOCK // terms, NUMPY_BLOCK // fits, 2**15)
-    return max(power_of_two_below(rows), 256)
+    fewest = min(max(terms, 256), 2048)  # or adding up Gram matrices costs more than making them
+    return power_of_two_below(max(rows, fewest))
 
 
 def compiled_block_rows(terms: int, fits: int) -> int:
@@ -69,6 +70,11 @@ def worth_compressing(rows: int, terms: int, passes: int) -> bool:
 def worth_copying(rows: int, terms: int) -> bool:
     """Whether to copy a subset of the rows once, or to gather it afresh in each pass."""
     return rows * terms <= 8 * MOST_STACKED
+
+
+def worth_blas_threads(terms: int) -> bool:
+    """Whether one Hessian is large enough for BLAS to share its factorisation among cores."""
+    return terms > 400
 
 
 def worth_pairing(terms: int, fits: int) -> bool:

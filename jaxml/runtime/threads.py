@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from threading import Lock, current_thread
 from typing import TYPE_CHECKING, TypeVar
@@ -64,6 +64,11 @@ def in_blocks(function: Callable[[slice], Result], rows: int, width: int) -> lis
     """The function of each block of rows, for blocks of `width` numbers a row."""
     block_rows = max(plan.NUMPY_BLOCK // width, 16)
     return reduce_blocks(lambda block: [function(block)], list.__iadd__, rows, block_rows)
+
+
+def blas_for(terms: int) -> AbstractContextManager[None]:
+    """As many of BLAS's threads as suit matrices of terms × terms."""
+    return nullcontext() if plan.worth_blas_threads(terms) else one_blas_thread()
 
 
 @contextmanager

@@ -7,13 +7,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxml import factors, newton, solving
-from jaxml.fitting import local_minimum
-from jaxml.objective import Objective
-from jaxml.problem import Plain, Problem
+from jaxml.objective.batch import Batch
+from jaxml.objective.objective import Objective
+from jaxml.objective.plain import PlainFunction as Plain
 from jaxml.results.statuses import CONVERGED, DIVERGED, OSCILLATING, SEPARATED, SLOW
+from jaxml.rows import compression
+from jaxml.runtime import plan
+from jaxml.solvers.local import local_minimum
+from jaxml.tools import minima as solving
 
 TOLERANCE = 1e-10  # of the starting cost: what a converged run may have left to gain
+NEAR = 1e-4  # of the minimum: the most that it may end above it, unless that is rounding
 MOST_DENSE = 1000  # parameters; beyond it, eigenvalues and Newton steps are found iteratively
 NO_START = "diverged: J is not finite at the starting point. Check it, or pass another init."
 
@@ -29,14 +33,15 @@ class Shape:
 
     @classmethod
     def of(cls, J: Objective) -> "Shape":
-        terms, _, w = J.rows()
-        tall = len(w) > J.size or J.mesh is not None
-        R = factors.triangle(J) if tall else None
-        root = J.to_basis.transposed(terms * np.sqrt(w)[:, None] if R is None else R[:, :-1])
-        rows = factors.as_rows(R) if R is not None and J.loss.quadratic else None
-        return cls(
-            J, rows, root * np.sqrt((J.loss.most_curvature or 0) / J.mass), J.penalties / J.mass
-        )
+        rows, is_tall = None, J.rows.length > J.size or not J.rows.is_on_host
+        if is_tall:
+            R = compression.compress(J.rows, J.features.intercept)
+            rows, root = compression.as_rows(R) if J.family.is_quadratic else None, R[:, :-1]
+        else:
+            block = J.rows.block()
+            root = block.x * np.sqrt(block.w)[:, None]
+        root = J.coordinates.to_basis.transposed(root) * np.sqrt(J.family.most_curvature / J.mass)
+        return cls(J=J, rows=rows, root=root, extra=J.penalties / J.mass)
 
     @cached_property
     def curvatures(self) -> np.ndarray:
@@ -62,7 +67,7 @@ class Shape:
     @property
     def limit(self) -> float:
         """The rate past which plain descent grows without bound, and short of which it cannot."""
-        if self.J.loss.quadratic:
+        if self.J.family.is_quadratic:
             return self.stable_rate or np.inf
         # The loss's slope is bounded, so only the penalty's shrinking factor 1 − αλ/m can blow up.
         return 2 / self.extra.max() if self.extra.any() else np.inf
@@ -76,36 +81,54 @@ def rates_around(good: float, exact: bool) -> np.ndarray:
 
 def lowest(
     J: Objective | None, target: Any, shape: Shape | None, costs: Any, ends: Any, gradients: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each run, the minimum that it is heading for (or NaN) and the solver's status there."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each run, the minimum that it is heading for (or NaN), the solver's status there, and
+    the rounding in its J."""
     minima, statuses = np.full(len(costs), np.nan), np.full(len(costs), SLOW, object)
 
     def search(x: Any) -> tuple[float, str]:
         if J is not None:
-            start = None if x is None else J.to_basis(x)
-            solution = solving.solve(Problem.of(J, shape and shape.rows), start)[0]
-            return float(solution.cost), newton.STATUSES[solution.status]
-        return _by_gradients(target, x) if len(x) > MOST_DENSE else local_minimum(target, x)[1:3]
+            start = None if x is None else J.coordinates.to_basis(x)[None, None]
+            ending = solving.solve_one(J.batch()._replace(compressed=shape and shape.rows), start)
+            return ending.by_hand.cost.item(), ending.status
+        if len(x) > MOST_DENSE:
+            return _by_gradients(target, x)
+        found = local_minimum(target, x)
+        return found.costs[-1], found.status
 
+    rounding = 1e-20 * abs(costs[:, 0])
+    if J is not None:
+        in_z = 3e-15 * abs(J.coordinates.to_basis(ends)) @ J.coordinates.norms
+        rounding = in_z * (in_z + np.sqrt(abs(costs[:, -1])))
     if shape is not None:  # a convex J has one minimum for all
-        with np.errstate(all="ignore"):  # a run has at least ‖∇J‖² / 2L left to gain
-            left = np.sum(gradients**2, 1) * (shape.stable_rate or 0) / 4
-            rounding = 1e-29 * (abs(shape.J.to_basis(ends)) @ shape.J.norms) ** 2  # of an exact fit
-        close, loss = (left < 2 * TOLERANCE * costs[:, 0] + rounding + 1e-300).any(), shape.J.loss
-        if close or (loss.separable and not solving.sample_overlaps(Problem.of(shape.J))):
+        left = np.sum(gradients**2, 1) * (shape.stable_rate or 0) / 4  # at least ‖∇J‖² / 2L
+        is_close = left < 2 * TOLERANCE * costs[:, 0] + rounding + 1e-300
+        if is_close.any() or _may_be_separated(shape.J.batch()):
             minima[:], statuses[:] = search(None)
-        return minima + np.where(costs[:, -1] <= rounding, rounding, 0), statuses
-    with np.errstate(invalid="ignore"):
-        level = abs(costs[:, -1] - costs[:, -2:][:, 0]) <= 1e-6 * abs(costs).max(1)
+        return minima, statuses, rounding
+    level = abs(costs[:, -1] - costs[:, -2:][:, 0]) <= 1e-6 * abs(costs).max(1)
     for rank, run in enumerate(np.argsort(np.nan_to_num(costs[:, -1], nan=np.inf))):
         if np.isfinite(costs[run, -1]) and (rank == 0 or level[run]):
             minima[run], statuses[run] = search(ends[run])
-    return minima, statuses
+    return minima, statuses, rounding
+
+
+def _may_be_separated(batch: Batch) -> bool:
+    """Not if a sample of many rows has one certified minimum, which all of them then have too."""
+    rows = batch.rows
+    if not batch.family.can_run_off:
+        return False
+    count = plan.solver_sample(rows.length, rows.terms) if rows.is_local else None
+    if count is None:
+        return True
+    sample = rows.sample(count)
+    found = solving.solve(batch._replace(rows=sample, mass=sample.masses()), go_on=False)
+    return not found.converged.all() or bool(found.endings)
 
 
 def _by_gradients(target: Plain, x: np.ndarray) -> tuple[float, str]:
     """The minimum that one Newton step predicts, by conjugate gradients with no Hessian."""
-    (cost, gradient), product = jax.linearize(target.slope, x)
+    (cost, gradient), product = jax.linearize(target.value_and_gradient, x)
     step = jax.scipy.sparse.linalg.cg(lambda v: product(v)[1], gradient, maxiter=200)[0]
     gain, probe = float(gradient @ step), np.sin(np.arange(1.0, len(x) + 1))
     upward = gain >= 0 and probe @ product(probe)[1] > 0
@@ -124,6 +147,7 @@ def judge(
     promises: np.ndarray,
     minima: np.ndarray,
     solved: np.ndarray,
+    rounding: np.ndarray,
     limit: float | None,
     noisy: bool,
 ) -> Verdict:
@@ -134,7 +158,8 @@ def judge(
     start, final, quarter = costs[:, 0], costs[:, -1], max(costs.shape[1] // 4, 2)
     size = np.fmax(abs(start), start - minima)
     blur = np.fmax(TOLERANCE * size, 1e-14 * abs(minima))
-    near = (costs - minima[:, None] <= blur[:, None]) & (solved == CONVERGED)[:, None]
+    enough = np.fmax(np.fmin(blur, NEAR * abs(minima)), rounding)
+    near = (costs - minima[:, None] <= enough[:, None]) & (solved == CONVERGED)[:, None]
     tail, head = costs[:, -quarter - 1 :], costs[:, : max(costs.shape[1] // 2, 1)]
     bumpy = (np.diff(tail) > 1e-12 * np.fmax(size, abs(final))[:, None]).any(1)
     if tail.shape[1] > 2:  # θ may flip from side to side while J stays the same

@@ -8,22 +8,25 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
-from jaxml import devices, losses, outcomes
+from jaxml.checks.cross_check import check_descent, check_elsewhere
 from jaxml.columns import inputs
-from jaxml.gradcheck import cross_check
-from jaxml.objective import Objective, concrete
-from jaxml.problem import Layout, Plain, Problem, plain, starting_point, values
+from jaxml.objective.objective import Objective, concrete
+from jaxml.objective.plain import Layout, flat_point, plain_function
+from jaxml.objective.plain import PlainFunction as Plain
+from jaxml.objective.traced import TracedCost as Problem
+from jaxml.objective.traced import values
 from jaxml.results.errors import FitError
 from jaxml.results.fit import Fit
 from jaxml.results.gradient_check import GradientCheck
 from jaxml.results.statuses import DIVERGED
 from jaxml.results.sweep import Sweep
-from jaxml.runtime import progress
+from jaxml.runtime import devices, hosts, plan, programs, progress, threads, tracing
+from jaxml.runtime.precision import precise
+from jaxml.tools import outcomes
 
-Optimizer = Callable[[Any], optax.GradientTransformation]
-MOST_RECORDED = 2**30  # numbers in a result: 8 GB
+Optimizer = Callable[[Any], Any] | None  # None is plain descent, which needs no optax
+MOST_RECORDED = plan.MOST_RECORDED
 
 
 def _step(
@@ -31,7 +34,11 @@ def _step(
 ) -> tuple[Any, Any, Any, Any]:
     """θ ← θ − α ∇J(θ), or what the optimiser makes of ∇J. Gives J and ∇J at the old θ too."""
     rate, x, state = run
-    cost, gradient = target.slope(x, runs)
+    cost, gradient = target.value_and_gradient(x, runs)
+    if optimizer is None:
+        return cost, gradient, x - rate * gradient, state
+    import optax
+
     theta, slope = layout.tree(x), layout.tree(gradient)
     extras = {
         "value": cost,
@@ -43,22 +50,9 @@ def _step(
     return cost, gradient, x + layout.flat(change), state
 
 
-@partial(
-    jax.jit,
-    static_argnames=("optimizer", "layout", "room", "keep"),
-    compiler_options=devices.WIDE_VECTORS,
-)
-def _stretch(
-    target: Any,
-    runs: Any,
-    count: Any,
-    batches: Any,
-    optimizer: Optimizer,
-    layout: Layout,
-    room: int,
-    keep: bool,
-) -> Any:
+def _stretch(static: Any, target: Any, runs: Any, count: Any, batches: Any) -> Any:
     """`count` steps of every run, with the costs (and, to `keep`, each θ) before each step."""
+    optimizer, layout, room, keep = static
     rates, x, state = runs
 
     def step(i: Any, carry: Any) -> Any:
@@ -77,10 +71,20 @@ def _stretch(
     return (rates, x, state), records
 
 
+def _run_stretch(static: Any, target: Any, count: int, batches: Any, runs: Any) -> Any:
+    return jax.block_until_ready(programs.call(_stretch, static, target, runs, count, batches))
+
+
+def _first_states(static: Any, rates: Any, x: Any) -> Any:
+    optimizer, layout = static
+    return jax.vmap(lambda rate, x: optimizer(rate).init(layout.tree(x)))(rates, x)
+
+
 def _mini_batch(problem: Problem, index: Any, boost: Any) -> Problem:
     """The rows at `index`, weighted up so that their cost is on average the whole J."""
-    rows = {"terms": problem.terms[index], "y": problem.y[index]}
-    return replace(problem, **rows, weights=problem.weights[index] * boost, mesh=None)
+    rows = problem.rows
+    rows = replace(rows, x=rows.x[index], y=rows.y[index], w=rows.w[index] * boost, mesh=None)
+    return problem._replace(rows=rows)
 
 
 class Runs(NamedTuple):
@@ -104,28 +108,31 @@ class Descent:
 
     @property
     def stable_rate(self) -> float | None:
-        return self.shape.stable_rate if self.shape and self.optimizer is optax.sgd else None
+        return self.shape.stable_rate if self.shape and self.optimizer is None else None
 
     def run(self, rates: np.ndarray, steps: int, keep: bool = False, batches: Any = None) -> Runs:
-        target, size, where = self.target, len(self.start), self.J and self.J.where
+        target, size, where = self.target, len(self.start), self.J and self.J.rows.place
         work = (target.work if batches is None else 100 * batches.size * size) * (len(rates) + 8)
         count = 1
-        if isinstance(target, Problem) and work > 2**24 and not target.mesh:
-            count = max(min(devices.lanes(where), len(rates) // 4), 1)
-            target = target.lane() if count > 1 else target
-        target = target if batches is None else Problem.of(batches.J).over_theta(batches.J)
+        if isinstance(target, Problem) and work > 2**24 and devices.is_host(where):
+            count = max(min(plan.threads(), len(rates) // 4), 1)
+            if count > 1:  # blocks that fit the cache of one core
+                target = target._replace(
+                    rows=replace(target.rows, block_numbers=plan.CPU_BLOCK // 32)
+                )
+        target = target if batches is None else Problem.of(batches.J)
         lanes = [self._begin(some) for some in np.resize(rates, (count, -(-len(rates) // count)))]
         # Stretches of a fraction of a second leave room for a progress bar and for Ctrl-C.
-        speed = 4e9 * devices.block_size(where) / devices.CPU_BLOCK
+        speed = 4e9 * devices.block_numbers(where) / plan.CPU_BLOCK
         room = int(np.clip(min(speed // work, 2**24 // (size * len(rates))), 1, 1024))
-        fixed = {"optimizer": self.optimizer, "layout": self.layout, "room": room, "keep": keep}
+        static = programs.Static((self.optimizer, self.layout, room, keep))
         costs = np.empty((len(rates), steps + 1))
         path = np.empty((len(rates), (steps + 1) * keep, size))
         with progress.bar(steps + 1, "steps") as bar:
             for done in range(0, steps + 1, room):  # the extra step measures the last θ
                 todo, drawn = min(room, steps + 1 - done), batches and batches.draw(room)
-                advance = partial(_stretch, target, count=todo, batches=drawn, **fixed)
-                lanes, records = zip(*devices.side_by_side(advance, lanes), strict=True)
+                advance = partial(_run_stretch, static, target, todo, drawn)
+                lanes, records = zip(*threads.side_by_side(advance, lanes), strict=True)
                 last = Runs(
                     *(np.concatenate(parts)[: len(rates)] for parts in zip(*records, strict=True))
                 )
@@ -135,15 +142,14 @@ class Descent:
         return last._replace(costs=costs, path=path)  # pyright: ignore[reportPossiblyUnboundVariable]
 
     def _begin(self, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
-        def state(rate: Any, x: Any) -> Any:
-            return self.optimizer(rate).init(self.layout.tree(x))
-
-        x = np.tile(self.start, (len(rates), 1))
-        # Plain descent's state is empty, and working that out under vmap would compile a program.
+        x, static = (
+            np.tile(self.start, (len(rates), 1)),
+            programs.Static((self.optimizer, self.layout)),
+        )
         return (
             rates,
             x,
-            state(1, self.start) if self.optimizer is optax.sgd else jax.vmap(state)(rates, x),
+            None if self.optimizer is None else programs.call(_first_states, static, rates, x),
         )
 
     def good_rate(self) -> float:
@@ -159,16 +165,27 @@ class Descent:
         lowest = outcomes.lowest(self.J, self.target, self.shape, *runs[:3])
         # Past 2/L a quadratic is sure to blow up, and a loss of bounded slope only by its penalty.
         limit = self.shape.limit if self.shape and self.stable_rate and not noisy else None
-        noisy = noisy or self.optimizer is not optax.sgd
+        noisy = noisy or self.optimizer is not None
         return outcomes.judge(rates, runs.costs, runs.promises, *lowest, limit, noisy)
 
-    def check(self, theta: np.ndarray, gradient: np.ndarray | None) -> GradientCheck | None:
-        return self.J and cross_check(self.J, self.J.to_basis(theta), theta, gradient)
+    def check(self, runs: Runs, best: int | None, noisy: bool = False) -> GradientCheck | None:
+        if self.J is None:
+            return None
+        if best is None:  # a run that blew up has no digits left to compare
+            return check_elsewhere(self.J, self.J.coordinates.to_basis(self.start))
+        theta, gradient = runs.ends[best], runs.gradients[best]
+        if noisy:
+            gradient = np.asarray(programs.call(Problem.value_and_gradient, self.target, theta)[1])
+        return check_descent(self.J, theta, runs.costs[best, -1], gradient)
 
 
 def _checked(optimizer: Any, layout: Layout, start: np.ndarray) -> Optimizer:
+    if optimizer is None:
+        return None
+    import optax
+
     if optimizer is optax.sgd:
-        return optimizer
+        return None
     if not (hasattr(optimizer, "__call__") and hasattr(optimizer(0.1), "update")):  # noqa: B004
         raise ValueError(
             "optimizer must be a function of the rate, such as optax.adam or"
@@ -177,18 +194,24 @@ def _checked(optimizer: Any, layout: Layout, start: np.ndarray) -> Optimizer:
 
     def one_step(rate: Any, x: Any) -> Any:
         state = optimizer(rate).init(layout.tree(x))
-        return _step(Plain(losses.Traced(jnp.sum, ())), optimizer, layout, 1, (rate, x, state))
+        return _step(
+            Plain(tracing.Traced(lambda t: jnp.sum(layout.flat(t)), ()), layout),
+            optimizer,
+            layout,
+            1,
+            (rate, x, state),
+        )
 
     # Optimisers that compute the same share a program, and one that has changed does not.
-    traced = losses.trace("optimizer", one_step, np.float64(0.1), start)[0]
-    return losses.Traced(optimizer, traced.fingerprint[1:])
+    traced = tracing.trace("optimizer", one_step, np.float64(0.1), start)[0]
+    return tracing.Traced(optimizer, traced.fingerprint)
 
 
 class _Batches:
     """Mini-batches that go through the rows in a new seeded order for each epoch."""
 
     def __init__(self, J: Objective, size: int, seed: int) -> None:
-        self.J, self.rows, self.size = J, len(J.rows()[1]), size
+        self.J, self.rows, self.size = J, J.rows.length, size
         self.random, self.waiting = np.random.default_rng(seed), np.zeros(0, int)
 
     def draw(self, steps: int) -> tuple[np.ndarray, float]:
@@ -206,8 +229,12 @@ def _prepare(
 ) -> tuple[Descent, Any, int]:
     """Check what `sweep` and `descend` share, on all hosts together."""
     bound = concrete(J, tool) if isinstance(J, Objective) else None
-    with devices.together(bound and bound.mesh):
-        start, layout = starting_point(J, init, "init")
+    with hosts.together(bound and bound.rows.place) as shared:
+        if bound:
+            start, layout = flat_point(init, "init", bound.size)
+        else:
+            target, start = plain_function(J, init, "init")
+            layout = target.layout
         optimizer, steps = _checked(optimizer, layout, start), inputs.whole("steps", steps, 0)
         if rates is not None:
             rates = inputs.grid("rates" if tool == "sweep" else "rate", rates, zero=False)
@@ -216,24 +243,21 @@ def _prepare(
             raise ValueError("rate must be one number; jaxml.sweep takes several")
         if steps * (len(start) if tool == "descend" else count) > MOST_RECORDED:
             raise ValueError(f"steps={steps:,} would record more than {MOST_RECORDED:,} numbers")
-    devices.agree({"rates": rates, "steps": steps, "init": start}, bound and bound.mesh)
-    shape = outcomes.Shape.of(bound) if bound and bound.loss.most_curvature else None
-    target = (
-        Problem.of(bound, shape and shape.rows).over_theta(bound)
-        if bound
-        else plain(J, start, layout)
-    )
+        shared.update(rates=rates, steps=steps, init=start)
+    shape = outcomes.Shape.of(bound) if bound and bound.family.most_curvature else None
+    if bound:
+        target = Problem.of(bound, shape and shape.rows)
     return Descent(bound, target, start, layout, optimizer, shape), rates, steps
 
 
-@devices.precise()
+@precise()
 def sweep(
     J: Any,
     rates: Any = None,
     *,
     steps: int = 200,
     init: Any = None,
-    optimizer: Optimizer = optax.sgd,
+    optimizer: Optimizer = None,
 ) -> Sweep:
     """Gradient descent at every learning rate in one compiled run, with a status for each.
 
@@ -242,15 +266,12 @@ def sweep(
     """
     descent, rates, steps = _prepare(J, "sweep", init, optimizer, rates, steps)
     if rates is None:
-        exact = bool(descent.J and descent.stable_rate and descent.J.loss.quadratic)
+        exact = bool(descent.J and descent.stable_rate and descent.J.family.is_quadratic)
         rates = outcomes.rates_around(descent.good_rate(), exact)
     runs = descent.run(rates, steps)
     verdict = descent.judge(rates, runs)
     best, J = verdict.best, descent.J
-    if best is None:  # a run that blew up has no digits left to compare
-        check = descent.check(descent.start, None)
-    else:
-        check = descent.check(runs.ends[best], runs.gradients[best])
+    check = descent.check(runs, best)
     return Sweep(
         rates,
         runs.costs,
@@ -260,19 +281,19 @@ def sweep(
         descent.stable_rate,
         check,
         J and J.classes,
-        devices.describe(J and J.where),
+        devices.describe(J and J.rows.place),
         outcomes.advice(verdict, steps, descent.shape),
     )
 
 
-@devices.precise()
+@precise()
 def descend(
     J: Any,
     rate: float | None = None,
     *,
     steps: int = 1000,
     init: Any = None,
-    optimizer: Optimizer = optax.sgd,
+    optimizer: Optimizer = None,
     batch_size: int | None = None,
     seed: int = 0,
 ) -> Fit:
@@ -286,10 +307,8 @@ def descend(
     if batch_size is not None:
         if J is None:
             raise ValueError("batch_size needs a cost with rows, not a plain function")
-        devices.one_host("descend with batch_size", J.mesh)
-        batch_size = (
-            batch_size if inputs.whole("batch_size", batch_size) < len(J.rows()[1]) else None
-        )
+        hosts.require_one("descend with batch_size", J.rows.place)
+        batch_size = batch_size if inputs.whole("batch_size", batch_size) < J.rows.length else None
 
     def attempt(rates: np.ndarray) -> tuple[np.ndarray, Runs, outcomes.Verdict]:
         runs = descent.run(rates, steps, True, batch_size and _Batches(J, batch_size, seed))
@@ -303,19 +322,18 @@ def descend(
             break
         rates, runs, verdict = attempt(rates / 4)
     theta, status, costs = runs.ends[0], verdict.statuses[0], runs.costs[0]
-    gradient = None if batch_size else runs.gradients[0]
     with np.errstate(all="ignore"):
-        model = J and J.model(J.to_basis(theta))
+        model = J and J.model(J.coordinates.to_basis(theta))
     result = Fit(
         descent.layout.tree(theta),
         float(costs[-1]),
         costs,
         descent.layout.tree(runs.path[0]),
         status,
-        None if status == DIVERGED else descent.check(theta, gradient),
+        None if status == DIVERGED else descent.check(runs, 0, bool(batch_size)),
         J.names if J else descent.layout.names,
         model,
-        devices.describe(J and J.where),
+        devices.describe(J and J.rows.place),
         float(rates[0]),
         outcomes.advice(verdict, steps, descent.shape, bool(batch_size) and status != DIVERGED),
     )

@@ -1,0 +1,165 @@
+"""The cross-check: what autodiff gave a run, beside the hand formulas on all the original rows.
+
+The certificate shows that θ is the minimum of the cost by hand. This shows that the cost in
+jax.numpy, which users differentiate and descend, is the same function.
+"""
+
+import numpy as np
+
+from jaxml import formulas
+from jaxml.checks import agreement, by_hand
+from jaxml.checks.by_hand import ByHand
+from jaxml.models.family import HandFormula
+from jaxml.objective.batch import Batch
+from jaxml.objective.objective import Objective
+from jaxml.results.gradient_check import GradientCheck
+from jaxml.rows.block import Block
+from jaxml.rows.rows import Rows
+from jaxml.runtime import hosts, plan
+
+TOLERANCE = 1e-8  # of the size of the terms that each entry adds up
+
+
+def cross_check(
+    J: Objective, batch: Batch, beta: np.ndarray, known: ByHand | None = None
+) -> GradientCheck | None:
+    """The check of one of J's fits at its β, (1, 1, terms). None if there is no formula.
+
+    Autodiff runs on the rows that the solver had, compressed or not. `known` is what the
+    certificate found by hand on the fit's own rows.
+    """
+    if J.family.hand_slope is None:
+        return None
+    check = _check_at(J, batch, beta, known)
+    check_elsewhere(J, beta)
+    return check
+
+
+def check_descent(
+    J: Objective, theta: np.ndarray, cost: float, gradient: np.ndarray
+) -> GradientCheck | None:
+    """The check of the cost and gradient that a descent itself computed at its last θ."""
+    if J.family.hand_slope is None:
+        return None
+    beta = J.coordinates.to_basis(theta)[None, None]
+    check = _compare(J, J.batch(), beta, cost, gradient, None)
+    check_elsewhere(J, beta)
+    return check
+
+
+def check_elsewhere(J: Objective, beta: np.ndarray | None = None) -> GradientCheck | None:
+    """The check at a second point, on a sample of the rows: at the minimum, a flipped sign or a
+    missing 1/m is invisible."""
+    if J.family.hand_slope is None:
+        return None
+    sample = _sample(J)
+    return _check_at(
+        J, sample, J.coordinates.to_basis(seeded_point(J, beta, sample))[None, None], None
+    )
+
+
+def seeded_point(
+    J: Objective, near: np.ndarray | None = None, batch: Batch | None = None
+) -> np.ndarray:
+    """A θ away from zero, in which every term has a like share of a z of ordinary size."""
+    batch = J.batch() if batch is None else batch
+    sizes = J.coordinates.term_sizes()
+    entries = np.sin(1.0 + 2.4 * np.arange(J.size))  # as good as random, and costs no generator
+    point = (entries + np.sign(entries) / 2) / (J.size**0.5 * np.where(sizes > 0, sizes, 1))
+    if J.family.is_quadratic:
+        return point * (max(hosts.gather(abs(batch.rows.y).max(), batch.rows.place)) or 1.0)
+    if J.family.most_curvature is not None:
+        return point
+
+    # A user's loss may have its branches, or its whole domain, near y or near the run's own θ.
+    level = batch.rows.typical_y()
+    centre = np.zeros(J.size)
+    if near is not None:
+        centre = J.coordinates.to_theta(near.ravel())
+    elif J.features.intercept:
+        centre[0] = level
+    nearby = centre + np.outer([1, 0.1 * abs(level), 1e-2, 1e-4], point)
+    points = np.vstack([point, nearby])
+    losses = by_hand.mean_loss(batch, J.coordinates.to_basis(points)[None])[0]
+    losses[~np.isfinite(losses)] = np.inf
+    if np.isfinite(losses[:2]).any():
+        return points[losses[:2].argmin()]
+    return points[np.isfinite(losses).argmax()]
+
+
+def gradient_sizes(J: Objective, theta: np.ndarray) -> np.ndarray:
+    """The size of what each entry of J's gradient adds up at θ, which sets its rounding."""
+    batch, beta = J.batch(), J.coordinates.to_basis(theta)[None, None]
+    return _by_hand(J, batch, beta, None)[2]
+
+
+def _check_at(J: Objective, batch: Batch, beta: np.ndarray, known: ByHand | None) -> GradientCheck:
+    cost, gradient, _ = batch.shortest().evaluate(beta)
+    in_theta = J.coordinates.to_basis.transposed(gradient.ravel())
+    return _compare(J, batch, beta, cost.item(), in_theta, known)
+
+
+def _compare(
+    J: Objective,
+    batch: Batch,
+    beta: np.ndarray,
+    cost: float,
+    gradient: np.ndarray,
+    known: ByHand | None,
+) -> GradientCheck:
+    found, formula, sizes = _by_hand(J, batch, beta, known)
+    check = agreement.require_same_gradient(gradient, formula, TOLERANCE * sizes, J.names)
+    # Rounding in z changes J by its slope, and an exact fit's J is nothing but that rounding.
+    size, in_z = found.size.item(), 1e-13 * J.coordinates.norms @ abs(beta.ravel())
+    tolerance = TOLERANCE * size + in_z * (2 * size**0.5 + in_z)
+    agreement.require_same_cost(check, cost, found.cost.item(), tolerance)
+    return check
+
+
+def _by_hand(
+    J: Objective, batch: Batch, beta: np.ndarray, known: ByHand | None
+) -> tuple[ByHand, np.ndarray, np.ndarray]:
+    """J, its gradient in θ, and the size of what each entry of that adds up."""
+    family, coordinates, penalty = J.family, J.coordinates, batch.penalty
+    found = by_hand.evaluate(batch, beta) if known is None else known
+    nudge = 1e-5 * coordinates.norms @ abs(beta.ravel())  # rounding in z, where h − y is next to 0
+    if family.most_curvature is None:
+        arguments = family.hand_slope, beta.ravel(), nudge
+        sums, squares = batch.rows.on_host().reduce(_users_sums, *arguments)
+        of_penalty = formulas.penalty_gradient(penalty.theta(beta), penalty.lam, penalty.mass)
+        gradient = sums / batch.mass + penalty.to_beta(of_penalty)
+        error = np.sqrt(squares / batch.mass.item())
+    else:  # a loss that is not negative has (h − y)² ≤ 2·curvature·loss
+        gradient = found.gradient
+        error = (
+            np.sqrt(2 * family.most_curvature * found.loss.item()) + family.most_curvature * nudge
+        )
+    sizes = error * coordinates.norms
+    if not penalty.is_zero:
+        absolute = penalty.absolute()
+        sizes = sizes + absolute.to_beta(absolute.slope(abs(beta))).ravel()
+    return found, coordinates.to_basis.transposed(gradient.ravel()), coordinates.term_sizes(sizes)
+
+
+def _users_sums(
+    block: Block, derivative: HandFormula, beta: np.ndarray, nudge: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Σ w·e·x for a user's hand derivative e, and Σ w·e² with allowance for its rounding."""
+    x, y, w = block.x.reshape(block.x.shape[-2:]), block.y.ravel(), block.w.ravel()
+    z = x @ beta
+    errors, nudged, at_zero = (
+        np.where(w > 0, derivative(at, y), 0.0) for at in (z, z + nudge, 0 * z)
+    )
+    allowance = np.nan_to_num(abs(nudged - errors) + 1e-6 * abs(at_zero), posinf=0)
+    return (w * errors) @ x, w @ (abs(errors) + allowance) ** 2
+
+
+def _sample(J: Objective) -> Batch:
+    """J on a few of its rows, the same on every host."""
+    rows = J.rows
+    if rows.length <= plan.CHECKED_ROWS and rows.is_on_host:
+        return J.batch()
+    block = rows.sample(min(plan.CHECKED_ROWS, rows.length)).block()
+    x, y, w = hosts.gather(list(block), rows.place)[0]
+    w = w if w.any() else np.ones_like(w)  # `replace` may have left none of them a weight
+    return J.batch_on(Rows.on_host_only(x, y, w), w.sum().reshape(1, 1), J.penalties[None, None])

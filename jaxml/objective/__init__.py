@@ -1,0 +1,1 @@
+"""J: a model, rows, a penalty, and the coordinates that they are written in."""

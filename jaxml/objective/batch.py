@@ -1,0 +1,153 @@
+"""Many costs of one model at once, and their evaluation over the rows.
+
+A batch is laid out as (sets, variants). Each set has its own rows or weights, as folds, draws and
+groups do, and its variants differ in λ. A single fit is a batch of 1 × 1.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxml.models.family import Family, Loss
+from jaxml.objective.penalty import Penalty
+from jaxml.rows import compression
+from jaxml.rows.block import Block
+from jaxml.rows.rows import Rows
+from jaxml.runtime import plan
+from jaxml.runtime.arrays import Array, namespace
+
+
+class Evaluation(NamedTuple):
+    """J and its derivatives at a point. For a batch, each has the batch's leading axes."""
+
+    cost: Array
+    gradient: Array
+    hessian: Array | None = None
+
+
+class Batch(NamedTuple):
+    """J for each set and variant, as a function of β with z = βᵀx."""
+
+    family: Family
+    rows: Rows
+    mass: Array  # (sets, 1): m = Σw
+    penalty: Penalty
+    noise: Array  # (terms,): how much of each term may be rounding in X itself
+    intercept: bool  # the first term is 1, and has no penalty
+    compressed: Rows | None = None  # fewer rows with the same cost
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.penalty.lam.shape[0], self.penalty.lam.shape[1]
+
+    @property
+    def fits(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def terms(self) -> int:
+        return self.rows.terms
+
+    def zeros(self) -> np.ndarray:
+        """β = 0 for every fit."""
+        return np.zeros((*self.shape, self.terms))
+
+    def evaluate(
+        self, beta: Array, *, hessian: bool = False, span: Array | None = None
+    ) -> Evaluation:
+        """J at β, with derivatives from autodiff: in β, or along the columns of `span`."""
+        penalty = self.penalty if span is None else self.penalty.within(span)
+        arguments = self.family.loss, beta, span
+        hessians = None
+        if hessian:
+            loss, slopes, grams = self.rows.reduce(_second_order, *arguments, fits=self.gram_width)
+            hessians = penalty.added_to(grams / self.mass[..., None, None])
+        elif self.rows.is_on_host and plan.worth_compiling(self.rows.length, self.fits):
+            loss, slopes = self.rows.reduce(_first_order, *arguments, fits=self.fits, compiled=True)
+        else:
+            loss, slopes = self.rows.reduce(_first_order, *arguments, fits=self.fits)
+        cost, gradient = loss / self.mass, slopes / self.mass[..., None]
+        if not penalty.is_zero:
+            cost = cost + self.penalty.value(beta)
+            gradient = gradient + penalty.to_beta(self.penalty.slope(beta))
+        return Evaluation(cost=cost, gradient=gradient, hessian=hessians)
+
+    def hessian(self, beta: Array, span: Array | None = None) -> Array:
+        """The Hessians alone. For squared loss, one Gram matrix serves all of a set's variants."""
+        penalty = self.penalty if span is None else self.penalty.within(span)
+        if self.family.is_quadratic:
+            beta = beta[:, :1]
+        grams = self.rows.reduce(_curvature, self.family.loss, beta, span, fits=self.gram_width)
+        grams = grams / self.mass[..., None, None]
+        if grams.shape[1] < self.shape[1]:
+            grams = namespace(grams).repeat(grams, self.shape[1], axis=1)
+        return penalty.added_to(grams)
+
+    @property
+    def gram_width(self) -> int:
+        """The numbers that a pass for Hessians holds for each row."""
+        return self.fits if self.rows.is_on_host else self.fits * self.terms
+
+    def of(self, sets: slice, variants: slice) -> "Batch":
+        """A part of the batch."""
+        return self._replace(
+            rows=self.rows.of_sets(sets),
+            mass=self.mass[sets],
+            penalty=self.penalty.of(sets, variants),
+            compressed=None if self.compressed is None else self.compressed.of_sets(sets),
+        )
+
+    def one(self, set_: int, variant: int) -> "Batch":
+        return self.of(slice(set_, set_ + 1), slice(variant, variant + 1))
+
+    def on(self, rows: Rows) -> "Batch":
+        """The same sums over other rows, still divided by this batch's m."""
+        return self._replace(rows=rows, compressed=None)
+
+    def within(self, span: Array) -> "Batch":
+        """The same costs over u, where β = span @ u. With an intercept, u₀ must be β₀."""
+        compressed = self.compressed
+        return self._replace(
+            rows=self.rows.within(span),
+            penalty=self.penalty.within(span),
+            noise=self.noise @ abs(span),
+            compressed=None if compressed is None else compressed.within(span),
+        )
+
+    def with_compression(self, passes: int = 1) -> "Batch":
+        """The batch with `compressed` rows, if it is one set of least squares and that pays."""
+        if not self.family.is_quadratic or self.compressed is not None or self.shape[0] > 1:
+            return self
+        rows = self.rows
+        if rows.is_local and not plan.worth_compressing(rows.length, rows.terms, passes):
+            return self
+        R = compression.compress(rows, self.intercept)
+        return self._replace(compressed=compression.as_rows(R))
+
+    def shortest(self) -> "Batch":
+        """The batch on its compressed rows, where it has them."""
+        return self if self.compressed is None else self.on(self.compressed)
+
+
+def _first_order(block: Block, loss: Loss, beta: Array, span: Array | None) -> tuple[Array, Array]:
+    """Σ w·loss, and by the chain rule through z = βᵀx its gradient."""
+    rows = loss.derivatives(block.times(beta), block.y, block.w)
+    return (block.w * rows.value).sum(-1), block.within(span).sum_of_rows(block.w * rows.slope)
+
+
+def _second_order(
+    block: Block, loss: Loss, beta: Array, span: Array | None
+) -> tuple[Array, Array, Array]:
+    rows = loss.derivatives(block.times(beta), block.y, block.w)
+    along, w = block.within(span), block.w
+    return (
+        (w * rows.value).sum(-1),
+        along.sum_of_rows(w * rows.slope),
+        along.gram(w * rows.curvature),
+    )
+
+
+def _curvature(block: Block, loss: Loss, beta: Array, span: Array | None) -> Array:
+    rows = loss.derivatives(block.times(beta), block.y, block.w)
+    return block.within(span).gram(block.w * rows.curvature)

@@ -1,0 +1,185 @@
+"""From X and y to a cost: check them, learn the terms, and make J's own copy of the rows."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxml.columns import frames, inputs
+from jaxml.columns.features import Features
+from jaxml.models.family import Family
+from jaxml.objective import replacements
+from jaxml.objective.coordinates import Coordinates
+from jaxml.objective.objective import Objective
+from jaxml.objective.originals import Originals
+from jaxml.rows import scaling
+from jaxml.rows.columns import gathered_columns
+from jaxml.rows.rows import Rows
+from jaxml.runtime import devices, hosts, machine, plan, threads
+from jaxml.runtime.arrays import aligned_zeros
+from jaxml.runtime.devices import Place
+from jaxml.runtime.precision import precise
+
+SAMPLE = 255  # rows, which give each column's centre and spread
+
+
+class _Table(NamedTuple):
+    """Checked input. y and w are those of the rows that are present."""
+
+    values: np.ndarray  # X as numbers, with all its rows
+    present: np.ndarray
+    y: np.ndarray
+    w: np.ndarray
+
+
+@precise()
+def build(
+    family: Family,
+    X: Any,
+    y: Any,
+    *,
+    lam: Any,
+    weights: Any,
+    degree: int,
+    scale: str | None,
+    intercept: bool,
+    mesh: Mesh | None,
+    positive: Any = None,
+) -> Objective:
+    place = devices.place_of(X, mesh)
+    with hosts.together(place) as shared:
+        degree = inputs.whole("degree", degree)
+        scale = inputs.choice("scale", scale, scaling.SCALES)
+        intercept = bool(inputs.choice("intercept", intercept, (True, False)))
+        shared.update(degree=degree, scale=scale, intercept=intercept, positive=positive)
+        shared["the model"] = family.name
+        if isinstance(X, list | tuple | jax.Array):
+            X = inputs.matrix(X)  # convert it only once
+        count = inputs.row_count(X)
+        w = inputs.weights(weights, count)
+        y = inputs.labels("y", y, count) if family.has_classes else inputs.vector("y", y, count)
+        present = w > 0
+        if not present.all():
+            y, w = y[present], w[present]
+        columns = frames.describe(X, present)
+
+    columns = gathered_columns(columns, place)
+    classes = None
+    if family.has_classes:
+        everyones = hosts.gather(inputs.some_labels(y), place)
+        classes = inputs.classes([label for labels in everyones for label in labels], positive)
+        y = y == classes[1]
+
+    with hosts.together(place):
+        values = columns.encode(X, present)
+        sample = inputs.sample(values, np.flatnonzero(present), SAMPLE, columns.encoded)
+    sample = np.concatenate(hosts.gather(sample, place))
+    features = Features.learn(sample, columns, degree, intercept)
+    table = _Table(values=values, present=present, y=y, w=w)
+    return _bind(family, features, table, lam=lam, scale=scale, classes=classes, place=place)
+
+
+def alone(J: Objective, index: np.ndarray) -> Objective:
+    """J on the sorted rows at `index`, centred and scaled afresh as if there were no others."""
+    block = J.rows.on_host().take(index).block()
+    X = J.originals.restore(J.features, block.x, index)
+    sample = inputs.sample(X, np.arange(len(X)), SAMPLE, J.features.columns.encoded)
+    features = Features.learn(sample, J.features.columns, J.features.degree, J.features.intercept)
+    table = _Table(values=X, present=np.ones(len(X), bool), y=block.y, w=block.w)
+    place = None if devices.mesh_of(J.rows.place) else J.rows.place
+    return _bind(
+        J.family, features, table, lam=J.lam, scale=J.scale, classes=J.classes, place=place
+    )
+
+
+def without_absent_rows(J: Objective) -> Objective:
+    """J without the rows that `replace` gave a weight of zero, which folds must not count."""
+    rows = J.rows
+    if rows.w[: rows.length].all():
+        return J
+    (index,) = np.nonzero(rows.w)
+    padded = devices.padded_rows(len(index), rows.place)
+    x = aligned_zeros(padded, rows.terms)
+    rows.x.take(index, 0, out=x[: len(index)])
+    y = replacements.pad(rows.y[index], padded, rows.y[index[0]])
+    w = replacements.pad(rows.w[index], padded, 0.0)
+    present = np.zeros_like(J.present)
+    present[np.flatnonzero(J.present)[index]] = True
+    kept = Originals(*(part[rows.w[J.originals.rows] > 0] for part in J.originals))
+    return replace(
+        J,
+        rows=Rows(x=x, y=y, w=w, length=len(index), place=rows.place),
+        present=present,
+        originals=kept._replace(rows=np.searchsorted(index, kept.rows)),
+    )
+
+
+def _bind(
+    family: Family,
+    features: Features,
+    table: _Table,
+    *,
+    lam: Any,
+    scale: str | None,
+    classes: tuple[Any, Any] | None,
+    place: Place,
+) -> Objective:
+    padded = devices.padded_rows(len(table.y), place)
+    with hosts.together(place) as shared:
+        lam = shared["lam"] = replacements.checked_lam(lam, features)
+        x, squares, originals = _expand(features, table, padded)
+    everyones = hosts.gather((table.w.sum(), squares), place)
+    mass, squares = (sum(parts) for parts in zip(*everyones, strict=True))
+    rows = Rows(
+        x=x,
+        y=replacements.pad(table.y, padded, table.y[0]),
+        w=replacements.pad(table.w, padded, 0.0),
+        length=len(table.y),
+        place=place,
+    )
+    return Objective(
+        family=family,
+        rows=rows,
+        present=table.present,
+        mass=np.asarray(mass),
+        lam=lam,
+        features=features,
+        coordinates=Coordinates.learn(features, rows, np.sqrt(squares / mass), scale),
+        originals=originals,
+        scale=scale,
+        classes=classes,
+    )
+
+
+def _expand(
+    features: Features, table: _Table, padded: int
+) -> tuple[np.ndarray, np.ndarray, Originals]:
+    """The basis at the rows that are present, Σ w x² for its columns, and what it rounds away."""
+    count, size = len(table.y), len(features.terms)
+    if 8 * padded * size > machine.memory():
+        raise ValueError(
+            f"degree={features.degree} gives {size:,} terms for each of {count:,} rows:"
+            f" {8e-9 * padded * size:,.0f} GB, which does not fit in memory"
+        )
+    x = aligned_zeros(padded, size)
+    index = None if count == len(table.values) else np.flatnonzero(table.present)
+
+    def fill(rows: slice) -> tuple[np.ndarray, Originals]:
+        values = table.values[rows if index is None else index[rows]]
+        terms = features.expand(values, x[rows])
+        return table.w[rows] @ np.square(terms), Originals.of(features, values, rows.start)
+
+    def join(
+        first: tuple[np.ndarray, Originals], second: tuple[np.ndarray, Originals]
+    ) -> tuple[np.ndarray, Originals]:
+        return first[0] + second[0], first[1].joined(second[1])
+
+    squares, originals = threads.reduce_blocks(fill, join, count, max(plan.NUMPY_BLOCK // size, 16))
+    if not np.isfinite(squares).all():
+        inputs.finite("X", table.values, features.columns.encoded)
+        name = features.names[np.argmin(np.isfinite(squares))]
+        raise ValueError(f"the term {name} overflows; lower degree, or look for a stray value in X")
+    x.flags.writeable = False
+    return x, squares, originals

@@ -1,0 +1,70 @@
+"""The maps between θ, which users see, and β, over the basis that the rows are stored in."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxml.columns.features import Features, Map
+from jaxml.rows import scaling
+from jaxml.rows.rows import Rows
+
+
+class Coordinates(NamedTuple):
+    to_basis: Map  # θ to β
+    to_theta: Map  # β to θ
+    scales: np.ndarray  # what `scale` divides each term by
+    norms: np.ndarray  # the root mean square of each column of the basis
+    noise: np.ndarray  # how much of each may be rounding in X itself
+
+    @classmethod
+    def learn(
+        cls, features: Features, rows: Rows, norms: np.ndarray, scale: str | None
+    ) -> "Coordinates":
+        to_basis, to_theta = features.from_raw(), features.to_raw()
+        if not np.isfinite(np.concatenate([part.ravel() for part in (*to_basis, *to_theta)])).all():
+            raise ValueError(
+                f"degree={features.degree} makes the terms of X overflow; lower it or rescale X"
+            )
+        scales = np.ones(rows.terms)
+        if scale is not None:
+            (means,), (scales,) = scaling.statistics(rows, scale, to_basis.mix)
+            shift = np.zeros(rows.terms)
+            if features.intercept:
+                shift[1:] = means[1:]
+            unshifted = Map(mix=to_basis.mix / scales, offset=np.zeros(rows.terms))
+            to_basis = unshifted._replace(offset=-unshifted.transposed(shift))
+            to_theta = Map(mix=(to_theta.mix.T * scales).T, offset=shift)
+        return cls(
+            to_basis=to_basis, to_theta=to_theta, scales=scales, norms=norms, noise=features.noise()
+        )
+
+    def term_sizes(self, basis_sizes: np.ndarray | None = None) -> np.ndarray:
+        """A bound on each scaled term, from one on each column of the basis: by default its norm."""
+        absolute = Map(mix=abs(self.to_basis.mix), offset=abs(self.to_basis.offset))
+        return absolute.transposed(self.norms if basis_sizes is None else basis_sizes)
+
+    def rescaling(self, rows: Rows, scale: str) -> np.ndarray:
+        """What λ is multiplied by when each set of rows learns its own scaling, which is all that
+        this changes: (sets, 1, terms)."""
+        own_scales = scaling.statistics(rows, scale, self.to_basis.mix * self.scales)[1]
+        return (own_scales / self.scales)[:, None] ** 2
+
+    def span_of(self, kept: np.ndarray) -> np.ndarray:
+        """Orthonormal directions of β that leave θ at zero for every term not marked as `kept`."""
+        if self.to_basis.mix.ndim == 1:
+            return np.eye(len(kept))[:, kept]
+        columns = self.to_basis.mix[:, kept]
+        # Householder QR is accurate in every row if the largest rows come first.
+        order = np.argsort(-abs(columns / abs(columns).max(0)).max(1), kind="stable")
+        span = np.empty(columns.shape)
+        span[order] = np.linalg.qr(columns[order])[0]
+        return span * np.where(span[0, 0] < 0, -1, 1)  # so that an intercept stays itself
+
+
+def moved_terms(features: Features, norms: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """Which raw coefficients change along any of the `directions`, which are columns over β."""
+    parts = abs(directions.T) * np.where(norms > 0, norms, 1)
+    cleaned = np.where(parts > 1e-8 * parts.max(1, keepdims=True), directions.T, 0)
+    to_raw = features.to_raw()
+    without_cancelling = Map(mix=abs(to_raw.mix), offset=abs(to_raw.offset))(abs(cleaned))
+    return (abs(to_raw(cleaned)) > 1e-9 * without_cancelling).any(0)

@@ -1,0 +1,7 @@
+"""temporary"""
+
+from jaxml.columns import frames
+
+
+def gathered_columns(columns, place):
+    return frames.merge([columns])

@@ -1,0 +1,105 @@
+"""The careful way, for one fit: exact Newton steps on all rows, in well-conditioned coordinates.
+
+It goes in rounds of growing length. After each it takes the coordinates afresh and makes a
+proposal, until the caller has seen one certified, or has found that there is no minimum.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxml.objective.batch import Batch
+from jaxml.solvers import newton, quick, rank
+from jaxml.solvers.newton import Rule
+from jaxml.solvers.rank import Frame
+
+ROUNDS = (8, 8, 16, 32, 64, 128, 256, 512, 1024)  # steps
+QUADRATIC_ROUNDS = (4, 4, 4)  # one step solves it, and the others refine its digits
+# A stray value's z creeps on by 1 a step, long after J has stopped changing: 230 steps for 1e100.
+PATIENT_ROUNDS = 6
+
+OnMove = Callable[[float, np.ndarray], None]
+
+
+class Proposal(NamedTuple):
+    beta: np.ndarray  # (1, 1, terms)
+    step: np.ndarray  # the next Newton step, which shows where rows are running off
+    frame: Frame  # of the Hessian at β
+
+
+def proposals(batch: Batch, start: np.ndarray, on_move: OnMove | None = None) -> Iterator[Proposal]:
+    """Ever better proposals. There are none if J is not finite at the start."""
+    family = batch.family
+    if not family.is_convex:
+        yield from _rounds(batch, start, on_move)
+        return
+    # Far out along a separating direction J is flat to the last digit, so start afresh.
+    on_rows = _rounds(batch, batch.zeros(), on_move)
+    if not family.can_run_off:
+        yield from on_rows
+        return
+    beta = batch.zeros()
+    for proposal in islice(on_rows, 2):
+        beta = proposal.beta
+        yield proposal
+
+    # Heavy or stray rows may hide a separation, or hold the others back. Levelled rows have the
+    # same separating directions, and their minimum is a start that no stray row has swayed.
+    rows = batch.rows.level()
+    levelled = beta
+    for proposal in _rounds(batch._replace(rows=rows, mass=rows.masses()), batch.zeros(), None):
+        levelled = proposal.beta
+        yield proposal
+        if abs(proposal.step).max() <= 1e-6 * abs(levelled).max():
+            break
+    if batch.evaluate(levelled).cost < batch.evaluate(beta).cost:
+        beta = levelled
+    yield from _rounds(batch, beta, on_move)
+
+
+def _rounds(batch: Batch, beta: np.ndarray, on_move: OnMove | None) -> Iterator[Proposal]:
+    family = batch.family
+    of_rows = rank.whiten(batch)
+    has_ties = bool(of_rows.free.size and rank.is_free(batch, of_rows.free))
+    frame, last_cost = of_rows, np.inf
+    for number, steps in enumerate(QUADRATIC_ROUNDS if family.is_quadratic else ROUNDS):
+        # Only the first round stops by itself. After it, the certificate has asked for more.
+        tolerance = 1e-20 if number == 0 else None
+        beta, step, cost = _newton(batch, beta, frame, tolerance, steps, on_move)
+        if not np.isfinite(cost):
+            return
+        if has_ties:
+            beta = rank.smallest(beta, of_rows, batch.intercept)
+        of_hessian = of_rows if family.is_quadratic else rank.whiten(batch, beta)
+        yield Proposal(beta=beta, step=step, frame=of_hessian)
+        if family.is_convex:  # another loss's curvature here may say little of where it is going
+            frame = of_hessian
+        if number + 1 >= PATIENT_ROUNDS and cost >= last_cost - 1e-14 * abs(cost):
+            return
+        last_cost = cost
+
+
+def _newton(
+    batch: Batch,
+    origin: np.ndarray,
+    frame: Frame,
+    tolerance: float | None,
+    steps: int,
+    on_move: OnMove | None,
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Steps in u, where β = origin + span @ u. Gives the last β, its next step and its cost."""
+    span = frame.span
+    if not span.size:
+        return origin, np.zeros_like(origin), batch.evaluate(origin).cost.item()
+    evaluate = quick.with_hessians(batch, span)
+    resolution = float(np.linalg.norm(frame.spreads * origin))  # u cannot refine β past its digits
+    state = newton.run(
+        lambda u: evaluate(origin + u @ span.T),
+        newton.begin(np.zeros((1, 1, span.shape[1]))),
+        Rule(is_convex=batch.family.is_convex, tolerance=tolerance, resolution=resolution),
+        steps,
+        on_move and (lambda state: on_move(state.cost.item(), origin + state.x @ span.T)),
+    )
+    return origin + state.answer @ span.T, np.nan_to_num(state.step @ span.T), state.cost.item()

@@ -1,0 +1,240 @@
+"""Newton's method, damped in Levenberg and Marquardt's way.
+
+`advance` is a pure step from a state and an evaluation to the next state. It never sees rows. It
+runs in NumPy for the tools and under `lax.while_loop` for `minimizer`, on one problem or on a
+batch with leading axes.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxml.objective.batch import Evaluation
+from jaxml.runtime import progress
+from jaxml.runtime.arrays import Array, diagonal, epsilon, namespace, plus_diagonal
+
+MOST_STALLS = 12
+
+
+class Rule(NamedTuple):
+    """What the solver may assume, and when it stops."""
+
+    is_convex: bool
+    tolerance: float | None  # stop once this part of J is all that is left to gain; None for never
+    resolution: Array | float = 0.0  # entries of x smaller than this count as zero
+
+
+class State(NamedTuple):
+    x: Array
+    cost: Array
+    gradient: Array
+    hessian: Array
+    metric: Array  # each entry's recent curvature, which makes the damping free of units
+    step: Array  # to be tried next
+    gain: Array  # −gradient·step: the squared Newton decrement, twice what the step should gain
+    damping: Array
+    misses: Array  # steps refused in a row
+    stalls: Array  # times that only damping made the gain small
+    first_cost: Array
+    running: Array
+    settled: Array  # it stopped because nothing was left to gain
+
+    @property
+    def trial(self) -> Array:
+        """Where to evaluate next."""
+        return self.x + self.step
+
+    @property
+    def answer(self) -> Array:
+        """x, with a settled run's last step: too small to be worth trying, but it adds digits."""
+        return namespace(self.x).where(self.settled[..., None], self.trial, self.x)
+
+
+def begin(x: Array, hessian: Array | None = None) -> State:
+    """The state before the first evaluation. Give a `hessian` if evaluations will bring none."""
+    xp = namespace(x)
+    zero, zeros = xp.zeros(x.shape[:-1], x.dtype), xp.zeros_like(x)
+    return State(
+        x=x,
+        cost=zero + np.inf,
+        gradient=zeros,
+        hessian=xp.zeros(x.shape + x.shape[-1:], x.dtype) if hessian is None else hessian,
+        metric=zeros,
+        step=zeros,
+        gain=zero,
+        damping=zero,
+        misses=zero,
+        stalls=zero,
+        first_cost=zero + np.inf,
+        running=zero == 0,
+        settled=zero != 0,
+    )
+
+
+def advance(state: State, trial: Evaluation, rule: Rule) -> State:
+    """Move to `state.trial` if J fell there, and plan the next step."""
+    if trial.hessian is None:
+        trial = trial._replace(hessian=_bfgs(state, trial.gradient))
+    planned = _plan_step(_try_step(state, trial, rule), state.gain, rule)
+    return _choose(state.running, planned, state)
+
+
+def run(
+    evaluate: Callable[[np.ndarray], Evaluation],
+    state: State,
+    rule: Rule,
+    most_steps: int,
+    on_move: Callable[[State], None] | None = None,
+) -> State:
+    """`advance` in NumPy until the runs stop. A large batch does not wait for its last few."""
+    with progress.bar(None, "Newton steps") as bar:
+        for _ in range(most_steps):
+            state = advance(state, evaluate(state.trial), rule)
+            bar.update()
+            if on_move is not None and not state.misses.any():
+                on_move(state)
+            if np.count_nonzero(state.running) <= state.running.size // 100:
+                break
+    return state
+
+
+def _try_step(state: State, trial: Evaluation, rule: Rule) -> State:
+    """Take the step or refuse it, and adapt the damping to how well it went."""
+    assert trial.hessian is not None
+    xp, step = namespace(state.x), state.step
+    curvatures = abs(diagonal(trial.hessian))
+    is_finite = xp.isfinite(trial.cost + (trial.gradient + curvatures).sum(-1))
+    expected = state.gain - xp.vecdot(step, _times(state.hessian, step)) / 2
+    fall = state.cost - trial.cost
+    went_well = is_finite & (fall > 0.6 * expected)
+    moved = state._replace(
+        x=state.trial,
+        cost=trial.cost,
+        gradient=trial.gradient,
+        hessian=trial.hessian,
+        metric=xp.maximum(curvatures, state.metric / 4),
+        damping=state.damping / 8,
+        misses=xp.zeros_like(state.misses),
+        first_cost=xp.where(state.first_cost == np.inf, trial.cost, state.first_cost),
+    )
+    if _is_surely(went_well):
+        return moved
+
+    fall = _fall_below_rounding(state, trial, expected, rule)
+    moved = moved._replace(damping=xp.where(fall > 0.6 * expected, moved.damping, state.damping))
+    # Adding the curvature along the step to the damping halves the step; go further each time.
+    along = state.gain / xp.vecdot(_units(state.metric) * step, step)
+    stayed = state._replace(
+        damping=state.damping + along * 2**state.misses, misses=state.misses + 1
+    )
+    return _choose(is_finite & (fall >= 1e-4 * expected), moved, stayed)
+
+
+def _fall_below_rounding(state: State, trial: Evaluation, expected: Array, rule: Rule) -> Array:
+    """How far J fell. Where rounding blurs that, the slopes at the step's ends still measure it,
+    and a step too small even for them is taken on trust."""
+    xp, eps, size = namespace(state.x), epsilon(state.x), abs(state.cost)
+    floor, fall = _rounding_floor(state, rule), state.cost - trial.cost
+    blur = eps**0.75 * size + 50 * eps * abs(state.first_cost) + xp.sqrt(size * floor) + floor
+    by_slopes = -xp.vecdot(state.gradient + trial.gradient, state.step) / 2
+    finer = xp.where(expected <= eps**1.5 * size, expected, by_slopes)
+    return xp.where((abs(fall) <= blur) & (expected <= blur), finer, fall)
+
+
+def _bfgs(state: State, gradient: Array) -> Array:
+    """The nearest Hessian that explains how the gradient changed over the step."""
+    xp, change = namespace(state.x), gradient - state.gradient
+    guess = _times(state.hessian, state.step)
+    measured, guessed = xp.vecdot(change, state.step), xp.vecdot(guess, state.step)
+    curves_up = (measured > 0) & (guessed > 0)
+    vectors = xp.stack([change, guess], -1)
+    factors = xp.where(curves_up[..., None], xp.stack([1 / measured, -1 / guessed], -1), 0)
+    return state.hessian + (vectors * factors[..., None, :]) @ vectors.swapaxes(-1, -2)
+
+
+def _plan_step(state: State, last_gain: Array, rule: Rule) -> State:
+    """Solve (H + damping·metric) step = −gradient, and decide whether to stop."""
+    xp, eps = namespace(state.x), epsilon(state.x)
+    scale = _units(state.metric) ** -0.5
+    matrix = state.hessian * (scale[..., None] * scale[..., None, :])
+    damping, is_saddle = state.damping, False
+    if not rule.is_convex:
+        lowest = xp.linalg.eigvalsh(xp.nan_to_num(matrix))[..., 0]
+        damping = xp.maximum(damping, eps**0.75 - 2 * lowest)
+        is_saddle = lowest < -(eps**0.6)
+    # A trace of damping keeps a singular Hessian solvable.
+    curvatures = diagonal(matrix)
+    trace = xp.where(curvatures > 0, eps**0.9 * curvatures, eps**0.75)
+    matrix = plus_diagonal(matrix, damping[..., None] + trace)
+    step = -scale * solve(matrix, scale * state.gradient)
+    gain = -xp.vecdot(state.gradient, step)
+    state = state._replace(
+        step=step, gain=gain, damping=damping, running=xp.isfinite(state.cost + gain)
+    )
+    if rule.tolerance is None:
+        return state
+
+    size = abs(state.cost)
+    is_flat = gain <= rule.tolerance * size + _rounding_floor(state, rule)
+    # Steps that no longer help have met the gradient's rounding.
+    is_flat |= (gain <= eps**0.9 * size) & (gain >= last_gain) & (last_gain > 0)
+    if _is_surely(~is_flat):
+        return state
+    # A heavily damped step gains little anywhere, and a saddle needs heavy damping.
+    by_damping = damping * xp.vecdot(step / scale, step / scale)
+    is_undamped = (damping <= eps**0.6) | (by_damping <= 1e-3 * gain)
+    settled = state.running & is_flat & is_undamped & xp.logical_not(is_saddle)
+    stalls = xp.where(is_flat & ~settled, state.stalls + 1, state.stalls)
+    return state._replace(
+        damping=xp.where(is_flat, 0, damping),
+        stalls=stalls,
+        running=state.running & ~settled & (stalls < MOST_STALLS),
+        settled=settled,
+    )
+
+
+def solve(matrices: Array, vectors: Array) -> Array:
+    """matrix⁻¹ vector for each; NaN if one is exactly singular, as JAX would give."""
+    try:
+        return namespace(matrices).linalg.solve(matrices, vectors[..., None])[..., 0]
+    except np.linalg.LinAlgError:
+        return np.full_like(vectors, np.nan)
+
+
+def _rounding_floor(state: State, rule: Rule) -> Array:
+    """The gain of a step that only changes x's last digits."""
+    last_digits = 8 * epsilon(state.x) * (abs(state.x) + rule.resolution)
+    return namespace(state.x).vecdot(abs(diagonal(state.hessian)) * last_digits, last_digits)
+
+
+def _units(metric: Array) -> Array:
+    """The metric, where an entry that has shown no curvature borrows the largest of the others."""
+    if _is_surely(metric > 0):
+        return metric
+    xp, largest = namespace(metric), metric.max(-1, keepdims=True)
+    return xp.where(metric > 0, metric, xp.where(largest > 0, largest, 1))
+
+
+def _times(matrices: Array, vectors: Array) -> Array:
+    return (matrices @ vectors[..., None])[..., 0]
+
+
+def _is_surely(condition: Array) -> bool:
+    """Whether the condition is known to hold throughout, so that its other case can be skipped.
+    A traced one never is."""
+    return namespace(condition) is np and np.count_nonzero(condition) == condition.size
+
+
+def _choose(condition: Array, if_true: State, if_false: State) -> State:
+    """One state or the other, for each run."""
+    if _is_surely(condition):
+        return if_true
+    where = namespace(condition).where
+
+    def choose(first: Array, second: Array) -> Array:
+        return where(
+            condition.reshape(condition.shape + (1,) * (first.ndim - condition.ndim)), first, second
+        )
+
+    return State(*map(choose, if_true, if_false))

@@ -1,0 +1,96 @@
+"""Which directions a cost depends on, and coordinates in which it is well conditioned.
+
+The Gram matrix squares the condition number, so this works on the rows themselves, by QR and SVD.
+It takes a batch of one fit, in NumPy or traced.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxml.models.family import Derivatives, Loss
+from jaxml.objective.batch import Batch
+from jaxml.rows.block import Block, triangle
+from jaxml.runtime.arrays import Array, epsilon, namespace
+
+
+class Frame(NamedTuple):
+    """Directions of β, as columns. Under a trace, columns of zeros keep both arrays square."""
+
+    span: Array  # β = span @ u, and J is well conditioned in u
+    free: Array  # along these, the terms and the penalty change by no more than rounding
+    spreads: Array  # (terms,): the size of each centred term with its penalty
+
+
+def whiten(batch: Batch, beta: Array | None = None) -> Frame:
+    """The frame of the weighted rows or, at a given β, that of the Hessian there."""
+    R = batch.rows.reduce(_triangle, batch.family.loss, beta, combine=triangle)
+    R = R / batch.mass[0, 0] ** 0.5
+    xp, eps, identity = namespace(R), epsilon(R), np.eye(batch.terms, dtype=R.dtype)
+    means, weight = xp.zeros_like(R[0]), 1.0
+    if batch.intercept:  # R's first row holds the means, and the others the centred columns
+        weight = abs(R[0, 0])
+        means = xp.where((weight > 0) & (identity[0] == 0), R[0] / R[0, 0], 0)
+    centring = identity - identity[:, :1] * means
+    stack = xp.nan_to_num(xp.concatenate([batch.penalty.root(), R @ centring]))
+
+    noise = weight * batch.noise + 50 * eps * xp.linalg.norm(R, axis=0)
+    spreads = xp.linalg.norm(stack, axis=0)
+    varies = spreads > noise
+    spreads = xp.where(varies, spreads, 1)
+    _, sizes, turn = xp.linalg.svd(xp.where(varies, stack / spreads, 0), full_matrices=False)
+    seen = sizes > abs(turn) @ xp.where(varies, noise / spreads, 0) + 50 * eps * sizes[0]
+    directions = centring @ (turn / spreads).T
+    turned = centring @ xp.where(varies, turn / spreads, 0).T / xp.where(seen, sizes, np.inf)
+
+    # Leave good coordinates alone: turning would smear one column's stray value over the others.
+    is_good = (xp.sum(sizes > 1e-3) == varies.sum()) & (seen.sum() == varies.sum())
+    is_good &= xp.all(~varies | (weight * abs(means) < 10 * spreads))
+    span = xp.where(is_good, identity * xp.where(varies, 1 / spreads, 0), turned)
+    free = xp.where(seen, 0, directions)
+    if xp is np:
+        span, free = span[:, span.any(0)], free[:, ~seen]
+    return Frame(span=span, free=free, spreads=spreads)
+
+
+def is_free(batch: Batch, directions: Array) -> Array:
+    """Whether the directions really change no row, by multiplying them out on levelled rows.
+
+    One heavy or stray row can make the others look like rounding, and their directions free.
+    """
+    xp, eps = namespace(directions), epsilon(directions)
+    moves, squares, count = batch.rows.level().reduce(_extent, directions)
+    root = batch.penalty.root()
+    moved = xp.sqrt(moves / count + ((root @ directions) ** 2).sum(0))
+    sizes = xp.sqrt(squares / count + (root**2).sum(0))
+    return xp.all(moved <= (4 * batch.noise + eps**0.57 * sizes) @ abs(directions))
+
+
+def smallest(beta: np.ndarray, frame: Frame, intercept: bool) -> np.ndarray:
+    """Of all the β that differ along free directions, the smallest over standardised terms."""
+    spreads = frame.spreads.copy()
+    if intercept:
+        spreads[0] = 0
+    standardised = spreads[:, None] * frame.free
+    standardised[abs(standardised) < 1e-13] = 0  # rounding, which a stray value's spread inflates
+    return beta - frame.free @ np.linalg.lstsq(standardised, spreads * beta.ravel())[0]
+
+
+def firmness(rows: Derivatives, z: Array) -> Array:
+    """A trace of curvature for a row that has only a slope, as Huber's loss far from y. Such a
+    row can hold a flat minimum in place, and a row with neither cannot."""
+    return 1e-9 * abs(rows.slope) / (1 + abs(z))
+
+
+def _triangle(block: Block, loss: Loss, beta: Array | None) -> Array:
+    weights = block.w
+    if beta is not None:
+        z = block.times(beta)
+        rows = loss.derivatives(z, block.y, block.w)
+        weights = weights * (abs(rows.curvature) + firmness(rows, z))
+    return triangle(block.x.reshape(block.x.shape[-2:]) * weights.reshape(-1, 1) ** 0.5)
+
+
+def _extent(block: Block, directions: Array) -> tuple[Array, Array, Array]:
+    x, w = block.x.reshape(block.x.shape[-2:]), block.w.ravel()
+    return w @ (x @ directions) ** 2, w @ x**2, w.sum()

@@ -1,0 +1,64 @@
+"""With far more terms than rows, the minimum lies in a few directions that the rows give."""
+
+import numpy as np
+
+from jaxml.objective.batch import Batch
+
+
+def row_span(batch: Batch) -> np.ndarray:
+    """For one fit, directions of β as columns, of which the first is the intercept's.
+
+    The others are the rows themselves: divided by λ where there is a penalty, and by the
+    variance where there is none. The latter picks the smallest standardised θ.
+    """
+    first, block = int(batch.intercept), batch.rows.block()
+    w = block.w.ravel()
+    x = block.x.reshape(len(w), -1)[w > 0, first:]
+    w = w[w > 0] / w.sum()
+    lam = batch.penalty.lam[0, 0, first:]
+
+    terms = _undo_to_theta(batch, x.T, transposed=True)  # a row for each entry of θ
+    centred = terms - (terms @ w)[:, None] if batch.intercept else terms
+    spreads = np.sqrt(centred**2 @ w)
+    varies = spreads > 1e-14 * abs(terms).max(1)
+    divisors = np.where(lam > 0, np.sqrt(lam), spreads)
+    spans = [np.zeros((len(lam), 0))]
+    for is_penalised in True, False:
+        (entries,) = np.nonzero(varies & ((lam > 0) == is_penalised))
+        if len(entries):
+            spans.append(_span_of(centred, spreads, divisors, entries, is_penalised))
+    span = _undo_to_theta(batch, np.hstack(spans), transposed=False)
+    span = np.pad(span, ((first, 0), (first, 0)))
+    span[:first, :first] = 1
+    return span
+
+
+def _span_of(
+    centred: np.ndarray,
+    spreads: np.ndarray,
+    divisors: np.ndarray,
+    entries: np.ndarray,
+    is_penalised: bool,
+) -> np.ndarray:
+    """The directions among these entries of θ."""
+    # Householder QR is accurate in every row if the largest rows come first.
+    entries = entries[np.argsort(-spreads[entries] / divisors[entries], kind="stable")]
+    spreads, divisors = spreads[entries, None], divisors[entries, None]
+    directions = centred[entries] / spreads
+    if not is_penalised:  # then a direction that is only rounding must go
+        directions, sizes, _ = np.linalg.svd(directions, full_matrices=False)
+        directions = directions[:, sizes > 1e-12 * sizes[0]]
+    directions = np.linalg.qr(directions * (spreads / divisors))[0]
+    span = np.zeros((len(centred), directions.shape[1]))
+    span[entries] = directions / divisors
+    return span
+
+
+def _undo_to_theta(batch: Batch, columns: np.ndarray, *, transposed: bool) -> np.ndarray:
+    """T⁻¹ or T⁻ᵀ times the columns, for the triangular T that takes β to θ, intercept aside."""
+    first, penalty = int(batch.intercept), batch.penalty
+    if penalty.is_diagonal:
+        return columns / penalty.to_theta[first:, None]
+    from scipy.linalg import solve_triangular
+
+    return solve_triangular(penalty.matrix()[first:, first:], columns, int(transposed))

@@ -1,0 +1,66 @@
+"""`bootstrap`: fits to rows drawn with replacement."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxml.columns import inputs
+from jaxml.objective.objective import Objective
+from jaxml.results.statuses import CONVERGED
+from jaxml.results.studies import Fits
+from jaxml.runtime import plan, progress
+from jaxml.runtime.precision import precise
+from jaxml.tools import minima, studies
+from jaxml.tools.resampling import Collected
+
+DRAWS_AT_ONCE = 100
+
+
+@precise()
+def bootstrap(J: Objective, draws: int = 1000, *, seed: int = 0) -> Fits:
+    """Fits to `draws` resamples of m = Σw rows, drawn with replacement. J's scaling stays as it
+    is. `coefficients` is (draws, terms), with NaN for what a draw does not identify.
+
+    >>> x = np.linspace(0, 1, 50)
+    >>> jaxml.bootstrap(jaxml.linear(x, np.sin(9 * x)), 200).coefficients.shape
+    (200, 2)
+    """
+    J, draws = studies.studied(J, "bootstrap"), inputs.whole("draws", draws)
+    if draws * J.size > plan.MOST_COEFFICIENTS:
+        raise ValueError(
+            f"draws={draws:,} would give more than {plan.MOST_COEFFICIENTS:,} coefficients"
+        )
+    weights = J.rows.w[: J.rows.length]
+    inputs.counts("bootstrap", weights)
+    if J.mass > 2**53:
+        raise ValueError(f"weights add up to {J.mass:g} rows, too many for bootstrap to draw")
+    counts = _drawn_counts(weights, np.random.default_rng(inputs.whole("seed", seed, 0)))
+
+    whole = minima.solve_one(J.batch().with_compression())
+    start = whole.beta if whole.status == CONVERGED else None
+    once_each = J.rows.with_values(w=np.sign(J.rows.w))
+    fits = Collected(J, draws)
+    with progress.bar(draws, "draws") as bar:
+        for some in plan.even_slices(draws, min(plan.MOST_COUNTS // len(weights), DRAWS_AT_ONCE)):
+            positions = np.arange(some.start, some.stop)
+            rows = once_each.counted(np.array([next(counts) for _ in positions]))
+            mass = np.full((len(positions), 1), J.mass)
+            batch = J.batch_on(rows, mass, np.tile(J.penalties, (len(positions), 1, 1)))
+            found = minima.solve(batch, start)
+            fits.add(positions, found)
+            fits.check = fits.check or studies.check_one(J, batch, found)
+            bar.update(len(positions))
+    return fits.result(None)
+
+
+def _drawn_counts(weights: np.ndarray, random: "np.random.Generator") -> Iterator[np.ndarray]:
+    """How often each row is drawn, for one draw after another, in as few bytes as will do."""
+    total = round(weights.sum())
+    is_heavy = total > 8 * len(weights)  # then the repeated rows are too many to write out
+    repeated = None if is_heavy else np.repeat(np.arange(len(weights)), weights.astype(int))
+    while True:
+        if repeated is None:
+            counts = random.multinomial(total, weights / total)
+        else:
+            counts = np.bincount(random.choice(repeated, total), minlength=len(weights))
+        yield counts.astype(np.min_scalar_type(counts.max()))

@@ -1,0 +1,125 @@
+"""The calls that build a cost: `linear`, `logistic` and `custom`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jax.sharding import Mesh
+from numpy.typing import ArrayLike
+
+from jaxml.costs import RowLoss
+from jaxml.models.custom import custom_family
+from jaxml.models.family import HandFormula
+from jaxml.models.linear import LINEAR
+from jaxml.models.logistic import LOGISTIC
+from jaxml.objective.building import build
+from jaxml.objective.objective import Objective
+from jaxml.runtime import hosts
+
+
+def linear(
+    X: Any,
+    y: ArrayLike,
+    *,
+    lam: ArrayLike = 0.0,
+    weights: ArrayLike | None = None,
+    degree: int = 1,
+    scale: str | None = None,
+    intercept: bool = True,
+    mesh: Mesh | None = None,
+) -> Objective:
+    """The cost of linear regression: J(θ) = (1/m) [Σ w (θᵀx − y)²/2 + (λ/2) Σ_{j≥1} θⱼ²].
+
+    X is (m, n), (m,) or a data frame, and y is (m,). `lam` is λ: one number, or one for each
+    term. `weights` count rows, and m = Σw. `degree` adds all products of the columns up to that
+    degree, and `scale` ("range" or "std") then centres and divides each term. `mesh` spreads the
+    rows over devices.
+
+    >>> J = jaxml.linear([1, 2, 3], [3, 5, 7])
+    >>> float(J([1, 2]))
+    0.0
+    """
+    return build(
+        LINEAR,
+        X,
+        y,
+        lam=lam,
+        weights=weights,
+        degree=degree,
+        scale=scale,
+        intercept=intercept,
+        mesh=mesh,
+    )
+
+
+def logistic(
+    X: Any,
+    y: ArrayLike,
+    *,
+    lam: ArrayLike = 0.0,
+    weights: ArrayLike | None = None,
+    degree: int = 1,
+    scale: str | None = None,
+    intercept: bool = True,
+    positive: Any = None,
+    mesh: Mesh | None = None,
+) -> Objective:
+    """The cost of logistic regression: a row's loss is −y log h − (1 − y) log(1 − h), with
+    h = 1 / (1 + e⁻ᶻ) and z = θᵀx.
+
+    y holds any two labels. Class 1 is `positive`, by default the one that sorts last.
+    The other options are those of `linear`.
+
+    >>> jaxml.logistic([1, 2, 3, 4], ["no", "yes", "no", "yes"])
+    Cost: logistic, 2 parameters, scale=None, class 1 is 'yes'
+    """
+    return build(
+        LOGISTIC,
+        X,
+        y,
+        lam=lam,
+        weights=weights,
+        degree=degree,
+        scale=scale,
+        intercept=intercept,
+        mesh=mesh,
+        positive=positive,
+    )
+
+
+def custom(
+    loss: RowLoss,
+    X: Any,
+    y: ArrayLike,
+    *,
+    derivative: HandFormula | None = None,
+    hypothesis: Callable[[np.ndarray], Any] | None = None,
+    lam: ArrayLike = 0.0,
+    weights: ArrayLike | None = None,
+    degree: int = 1,
+    scale: str | None = None,
+    intercept: bool = True,
+    mesh: Mesh | None = None,
+) -> Objective:
+    """The cost of your own loss(z, y): jax.numpy code that gives one number for each row.
+
+    `derivative(z, y)` is d loss / dz by hand, for the cross-check, and `hypothesis(z)` is what
+    `predict` returns. The other options are those of `linear`.
+
+    >>> J = jaxml.custom(lambda z, y: jnp.exp(z) - y * z, [0, 0, 1, 1], [1, 3, 7, 9])
+    >>> np.exp(jaxml.fit(J).coefficients).round(6)
+    array([2., 4.])
+    """
+    with hosts.together(mesh):
+        family = custom_family(loss, derivative, hypothesis)
+    return build(
+        family,
+        X,
+        y,
+        lam=lam,
+        weights=weights,
+        degree=degree,
+        scale=scale,
+        intercept=intercept,
+        mesh=mesh,
+    )

@@ -1,0 +1,83 @@
+"""`learning_curve`: how the training and held-out loss change with the number of rows."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxml.checks.cross_check import check_elsewhere
+from jaxml.columns import inputs
+from jaxml.objective.objective import Objective
+from jaxml.results.studies import LearningCurve
+from jaxml.runtime import plan
+from jaxml.runtime.precision import precise
+from jaxml.tools import studies
+from jaxml.tools.folds import Folds, held_rows, shuffled_classes, worst
+
+
+@precise()
+def learning_curve(
+    J: Objective, sizes: ArrayLike | None = None, *, folds: Any = 5, seed: int = 0
+) -> LearningCurve:
+    """The mean training and held-out loss when each fold trains on only `sizes` of its rows.
+
+    More rows will help while a gap remains between the two. Each is an array like `sizes`.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> curve = jaxml.learning_curve(jaxml.linear(x, np.sin(9 * x)), [3, 80])
+    >>> bool(curve.held_out[1] < curve.held_out[0])
+    True
+    """
+    J = studies.studied(J, "learning_curve")
+    held = held_rows(J, folds, seed)
+    sizes = _checked_sizes(J, sizes, most=J.rows.length - max(map(len, held)))
+    scored, random = Folds(J, held, passes=0), np.random.default_rng([seed, 1])
+    shape = len(held), len(sizes)
+    train, held_out, statuses, check = (
+        np.zeros(shape),
+        np.zeros(shape),
+        np.empty(shape, object),
+        None,
+    )
+    for some in plan.even_slices(len(held), plan.MOST_COUNTS // 8 // J.rows.length):
+        orders = [_training_order(J, rows, random) for rows in held[some]]
+        subsets = [order[:size] for order in orders for size in sizes]
+        betas = np.zeros((len(subsets), J.size))
+        for positions, batch, found in studies.solve_subsets(J, subsets, go_on=True):
+            at = np.unravel_index(some.start * len(sizes) + positions, shape)
+            betas[positions] = found.beta[:, 0]
+            train[at], statuses[at] = found.loss[:, 0], found.statuses[:, 0]
+            check = check or studies.check_one(J, batch, found)
+        held_out[some] = scored.held_out(some, betas.reshape(len(orders), len(sizes), J.size))
+    train = train.mean(0)
+    return LearningCurve(
+        sizes=sizes,
+        train=train,
+        held_out=np.where(np.isnan(train), np.nan, scored.masses @ held_out / J.mass),
+        statuses=worst(statuses),
+        check=check or check_elsewhere(J),
+        classes=J.classes,
+        device=J.device,
+    )
+
+
+def _checked_sizes(J: Objective, sizes: ArrayLike | None, most: int) -> np.ndarray:
+    if sizes is None:
+        rows_per_term = 5 if J.classes else 2
+        least = max(min(rows_per_term * J.size + 4, most // 4), min(most, 2))
+        sizes = np.unique(np.geomspace(least, most, 8).round())
+    sizes = inputs.grid("sizes", sizes, zero=False)
+    if (sizes != sizes.round()).any() or sizes.max() > most:
+        raise ValueError(
+            f"sizes must be whole numbers of rows, at most the {most} a fold trains on"
+        )
+    return sizes.astype(int)
+
+
+def _training_order(J: Objective, held: np.ndarray, random: "np.random.Generator") -> np.ndarray:
+    """The other rows, shuffled with each class spread evenly, so that every prefix is stratified."""
+    classes = shuffled_classes(J, np.delete(np.arange(J.rows.length), held), random)
+    if len(classes) == 1:
+        return classes[0]
+    places = np.concatenate([np.arange(len(rows)) / len(rows) for rows in classes])
+    return np.concatenate(classes)[np.argsort(places, kind="stable")]

@@ -1,0 +1,128 @@
+"""Leave-one-out for squared loss, in closed form.
+
+Without row i, its residual is r / (1 − h), where r is its residual in the fit to all rows and
+h = w xᵀ(XᵀWX + Λ)⁻¹x is its leverage.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxml.objective.batch import Batch
+from jaxml.objective.objective import Objective
+from jaxml.rows import compression
+from jaxml.rows.block import Block, triangle
+from jaxml.runtime import plan, threads
+from jaxml.runtime.arrays import Array, namespace
+from jaxml.solvers import rank, wide
+from jaxml.tools import minima, studies
+from jaxml.tools.minima import Ending
+
+LEAST_SPARE = 1e-6  # below this, 1 − h has lost too many digits
+LEAST_SPARE_IF_WIDE = 1e-10  # with more terms than rows all are small, but accurate for longer too
+
+
+class Curve(NamedTuple):
+    """What cross-validation finds for each λ."""
+
+    train: np.ndarray
+    held_out: np.ndarray
+    statuses: np.ndarray
+    failures: dict[int, Ending]  # by the position of each λ that failed somewhere
+
+
+class _Leverages(NamedTuple):
+    """h = w (x·axes)² · inverses, for some of the λ."""
+
+    axes: Array  # (terms, directions)
+    inverses: Array  # (directions, λ)
+
+    def spare(self, block: Block) -> Array:
+        """1 − h, (λ, rows)."""
+        return 1 - block.w.ravel() * (self.inverses.T @ ((block.x @ self.axes) ** 2).T)
+
+
+def leave_one_out(J: Objective, lams: np.ndarray) -> Curve:
+    if J.rows.length < 2:
+        raise ValueError("leave-one-out needs at least two rows")
+    lam = np.outer(lams, J.replace(lam=1).penalties)[None]
+    batch = J.batch_on(J.rows, J.mass.reshape(1, 1), lam)
+    if J.rows.length > J.size:
+        R = compression.compress(J.rows, J.features.intercept)
+        batch = batch._replace(compressed=compression.as_rows(R))
+    found, held_out = minima.solve(batch), np.zeros(len(lams))
+    studies.check_one(J, batch, found)
+
+    # One set of axes serves λ within a factor of about 1e5 of its own, at little loss of digits.
+    bands = np.floor(np.log10(lams / lams[lams > 0].min(initial=np.inf)) / 10)
+    for band in np.unique(bands):
+        (some,) = np.nonzero(bands == band)
+        leverages = _leverages(J, batch, lams[some])
+        held_out[some] = _held_out(J, lam[:, some], found.beta[:, some], leverages)
+    return Curve(
+        train=found.loss[0],
+        held_out=np.where(found.converged[0], held_out, np.nan),
+        statuses=found.statuses[0],
+        failures=found.failures(),
+    )
+
+
+def _leverages(J: Objective, batch: Batch, lams: np.ndarray) -> _Leverages:
+    """Axes that make both the rows' and the penalty's part of the Hessian diagonal."""
+    middle = np.sqrt(lams.min()) * np.sqrt(lams.max())
+    one = J.replace(lam=middle).batch().on(batch.shortest().rows.on_host())
+    span = wide.row_span(one) if plan.is_wide(J.rows.length, J.size) else np.eye(J.size)
+    span = span @ rank.whiten(one.within(span)).span
+    block = one.rows.block()
+    rows = np.sqrt(block.w / J.mass)[:, None] * block.x @ span
+    penalty = one.penalty.within(span).root()
+    white = np.linalg.inv(triangle(rows, penalty))
+    turn = white @ np.linalg.eigh((rows @ white).T @ (rows @ white))[1]
+    by_rows, by_penalty = (np.sum((part @ turn) ** 2, 0)[:, None] for part in (rows, penalty))
+    curvatures = by_rows + by_penalty * lams / (middle or 1)
+    return _Leverages(axes=span @ turn, inverses=1 / (J.mass * curvatures))
+
+
+def _held_out(J: Objective, lam: np.ndarray, beta: np.ndarray, leverages: _Leverages) -> np.ndarray:
+    """The mean held-out loss. Rows that the closed form cannot serve are really left out, and so
+    is one other: if that disagrees with the closed form, all are."""
+    rows, fits = J.rows, lam.shape[1] + J.size // 4
+    total = rows.reduce(_closed_form, beta, leverages, LEAST_SPARE, fits=fits)
+    is_hard = np.zeros(rows.length, bool)
+    if np.isnan(total).any():
+        parts = threads.in_blocks(
+            lambda b: leverages.spare(rows.block(b)).min(0), rows.length, fits
+        )
+        spare = np.concatenate(parts)
+        most_are_small = np.mean(spare <= LEAST_SPARE) >= 0.5
+        is_hard = ~(spare > (LEAST_SPARE_IF_WIDE if most_are_small else LEAST_SPARE))
+        total = np.zeros(lam.shape[1])
+        if not is_hard.all():
+            easy = rows.take(np.flatnonzero(~is_hard))
+            total = easy.reduce(_closed_form, beta, leverages, 0.0, fits=fits)
+
+    for row in np.flatnonzero(~is_hard)[:1]:
+        ends = [0, -1]  # of the λ
+        by_formula = _closed_form(rows.block(slice(row, row + 1)), beta, leverages, 0.0)[ends]
+        typical = total[ends] * rows.w[row] / J.mass
+        rounding = rows.w[row] * (1e-9 * J.coordinates.norms @ abs(beta).max((0, 1))) ** 2
+        gap = abs(by_formula - _refitted(J, lam[:, ends], row))
+        if (gap > 1e-5 * (by_formula + typical) + rounding).any():
+            total, is_hard[:] = np.zeros(lam.shape[1]), True
+    return (total + sum(_refitted(J, lam, row) for row in np.flatnonzero(is_hard))) / J.mass
+
+
+def _refitted(J: Objective, lam: np.ndarray, row: int) -> np.ndarray:
+    """w·loss of one row, for each λ, under the fit to all the others."""
+    others = J.rows.counted(np.arange(J.rows.length)[None] != row)
+    found = minima.solve(J.batch_on(others, others.masses(), lam).with_compression(lam.shape[1]))
+    block = J.rows.block(slice(row, row + 1))
+    losses = block.w * J.family.loss.function(block.times(found.beta), block.y)
+    return np.where(found.converged, losses[..., 0], np.nan)[0]
+
+
+def _closed_form(block: Block, beta: Array, leverages: _Leverages, least_spare: Array) -> Array:
+    """Σ w (r / (1 − h))² / 2 for each λ; NaN if some 1 − h is too small."""
+    where, spare, w = namespace(block.x).where, leverages.spare(block), block.w.ravel()
+    residuals = (block.times(beta)[0] - block.y) / where(spare > least_spare, spare, np.nan)
+    return residuals**2 @ w / 2

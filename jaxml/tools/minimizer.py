@@ -1,0 +1,98 @@
+"""`minimizer`: the exact minimum as a function for JAX to transform."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxml import costs
+from jaxml.checks import certificate
+from jaxml.objective.batch import Batch
+from jaxml.objective.objective import Objective, fresh, require_cost
+from jaxml.runtime import forks, hosts, programs
+from jaxml.runtime.arrays import Array, epsilon
+from jaxml.solvers import newton, rank
+from jaxml.solvers.newton import Rule, State
+from jaxml.tools.minima import require_room
+
+MOST_STEPS = 2000
+MOST_REFUSALS = 120  # enough for a stray value of 1e40 to creep into place
+
+
+def minimizer(J: Objective) -> jax.Array:
+    """θ at the minimum, as a JAX array of shape (J.size,) in the caller's precision; NaN where
+    the certificate accepts none.
+
+    jit, vmap and grad pass through it, to whatever `J.replace` was given. The derivative is the
+    implicit one: it comes from ∇J(θ) = 0, not from the solver's steps.
+
+    >>> J = jaxml.linear([-1, 1], [-2, 2])  # its slope is 4 / (2 + λ)
+    >>> round(float(jax.grad(lambda lam: jaxml.minimizer(J.replace(lam=lam))[1])(2.0)), 4)
+    -0.25
+    """
+    J = require_cost(J, "minimizer")
+    forks.require_usable_jax()
+    hosts.require_one("minimizer", J.rows.place)
+    require_room(J.size)
+    # What only the host calls must not make a new program.
+    family = replace(J.family, hand_loss=None, hand_slope=None, hypothesis=None)
+    batch = J.batch()
+    arrays = J.rows.resident(), batch.mass, batch.penalty, batch.noise, J.coordinates.to_theta
+    with jax.default_matmul_precision("highest"):
+        static = programs.Static((family, batch.intercept))
+        return programs.call(_theta, static, *jax.tree.map(fresh, arrays), nested=True)
+
+
+def _theta(static: Any, rows: Any, mass: Array, penalty: Any, noise: Array, to_theta: Any) -> Array:
+    family, intercept = static
+    batch = Batch(
+        family=family, rows=rows, mass=mass, penalty=penalty, noise=noise, intercept=intercept
+    )
+    rows, mass, penalty, noise = jax.lax.stop_gradient((rows, mass, penalty, noise))
+    span, u = _minimum(batch._replace(rows=rows, mass=mass, penalty=penalty, noise=noise))
+    u = jnp.where(jnp.all(penalty.lam >= 0), u, jnp.nan)
+
+    def cost(u: Array) -> Array:
+        rows, beta = batch.rows, span @ u
+        theta, lam = batch.penalty.theta(beta[None, None]), batch.penalty.lam
+        z, loss = rows.x @ beta, family.loss.on_rows(rows.w)
+        return costs.cost(loss, z, rows.y, rows.w, theta, lam, batch.mass[0, 0])
+
+    def solve_linear(times_hessian: Any, v: Array) -> Array:
+        return jnp.linalg.solve(jax.jacfwd(times_hessian)(v) + jnp.diag(~span.any(0)), v)
+
+    return to_theta(span @ jax.lax.custom_root(jax.grad(cost), u, lambda _, u: u, solve_linear))
+
+
+def _minimum(batch: Batch) -> tuple[Array, Array]:
+    """Well-conditioned coordinates, and the minimum in them. It is NaN unless certified."""
+    frame = rank.whiten(batch)
+    inside, span = batch.within(frame.span), frame.span
+    rule = Rule(is_convex=batch.family.is_convex, tolerance=epsilon(span) ** 1.25)
+
+    def step(run: tuple[State, Array]) -> tuple[State, Array]:
+        state, steps = run
+        return newton.advance(state, inside.evaluate(state.trial, hessian=True), rule), steps + 1
+
+    def is_running(run: tuple[State, Array]) -> Array:
+        state, steps = run
+        return state.running.all() & (steps < MOST_STEPS)
+
+    def propose(attempt: Any) -> Any:
+        """Run until Newton's method stops, and ask the certificate."""
+        state, steps, refusals, _ = attempt
+        state = state._replace(running=jnp.ones_like(state.running))
+        state, steps = jax.lax.while_loop(is_running, step, (state, steps))
+        beta = state.answer @ span.T
+        cost, gradient, _ = batch.evaluate(beta)
+        is_minimum = certificate.is_minimum_in_frame(batch, beta, gradient, abs(cost), frame)
+        return state, steps, refusals + 1, is_minimum.all()
+
+    def is_refused(attempt: Any) -> Array:
+        _, steps, refusals, is_minimum = attempt
+        return ~is_minimum & (steps < MOST_STEPS) & (refusals < MOST_REFUSALS)
+
+    first = newton.begin(jnp.zeros((1, 1, batch.terms), span.dtype)), 0, 0, False
+    state, _, _, is_minimum = jax.lax.while_loop(is_refused, propose, first)
+    return span, jnp.where(is_minimum, state.answer[0, 0], jnp.nan)

@@ -1,0 +1,61 @@
+"""What `fit_groups` and `bootstrap` share: many fits of one model, as raw coefficients."""
+
+import numpy as np
+
+from jaxml.checks.cross_check import check_elsewhere
+from jaxml.objective.objective import Objective
+from jaxml.results.gradient_check import GradientCheck
+from jaxml.results.statuses import CONVERGED
+from jaxml.results.studies import Fits
+from jaxml.tools import advice
+from jaxml.tools.minima import Ending, Minima
+
+
+class Collected:
+    """The fits so far. A coefficient is NaN where its fit failed, or its rows do not identify it."""
+
+    def __init__(self, J: Objective, count: int) -> None:
+        self.J = J
+        self.coefficients = np.full((count, J.size), np.nan)
+        self.statuses = np.empty(count, object)
+        self.check: GradientCheck | None = None
+        self.first_failure = ""
+
+    def add(self, positions: np.ndarray, found: Minima) -> None:
+        """A batch with one variant, of the same J."""
+        raw = self.J.features.to_raw()(found.beta[:, 0])
+        self.coefficients[positions] = np.where(found.converged, raw, np.nan)
+        self.statuses[positions] = found.statuses[:, 0]
+        for (i, _), ending in found.endings.items():
+            self.add_one(positions[i], self.J, ending)
+
+    def add_one(self, position: int, own: Objective, ending: Ending) -> None:
+        """One fit, over the basis of the cost `own`."""
+        self.statuses[position] = ending.status
+        if ending.status == CONVERGED:
+            raw = own.features.to_raw()(ending.beta.ravel())
+            self.coefficients[position] = np.where(advice.unidentified(own, ending), np.nan, raw)
+        else:
+            self.coefficients[position] = np.nan
+            self.first_failure = (
+                self.first_failure or f"In one that failed: {advice.why(own, ending)}"
+            )
+
+    def result(self, groups: np.ndarray | None) -> Fits:
+        J, notes = self.J, [self.first_failure]
+        gaps = np.isnan(self.coefficients[self.statuses == CONVERGED])
+        if gaps.any():
+            notes.append(
+                f"In {gaps.any(1).sum()} of them the rows do not identify every coefficient;"
+                " those are NaN."
+            )
+        return Fits(
+            coefficients=self.coefficients,
+            statuses=self.statuses,
+            groups=groups,
+            names=J.names,
+            check=self.check or check_elsewhere(J),  # if every fit failed
+            classes=J.classes,
+            device=J.device,
+            note="\n".join(filter(None, notes)),
+        )

@@ -1,0 +1,116 @@
+"""`select_features`: backward elimination by held-out loss."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxml.columns.features import times
+from jaxml.objective.batch import Batch
+from jaxml.objective.objective import Objective
+from jaxml.results.studies import Selection
+from jaxml.runtime import progress
+from jaxml.runtime.precision import precise
+from jaxml.tools import minima, studies
+from jaxml.tools.fit import fit_cost
+from jaxml.tools.folds import Folds, held_rows, none_fitted
+from jaxml.tools.minima import Ending, Minima
+
+SHORTLIST = 32  # terms tried in a round; the others lost in earlier rounds
+
+
+class _Trial(NamedTuple):
+    losses: np.ndarray  # held out, (folds, candidates); NaN where a fit failed
+    failure: Ending | None  # one of those
+
+
+@precise()
+def select_features(J: Objective, *, folds: Any = 5, seed: int = 0) -> Selection:
+    """Drop terms one at a time by held-out loss, and keep the smallest set that is within one
+    standard error of the best. The fit takes all of X, with zeros for the dropped terms.
+
+    >>> X = np.random.default_rng(0).normal(size=(100, 4))
+    >>> jaxml.select_features(jaxml.linear(X[:, :3], 5 * X[:, 1] + X[:, 3])).kept
+    array([1])
+    """
+    J = studies.studied(J, "select_features")
+    scored = Folds(J, held_rows(J, folds, seed), passes=J.size**2)
+    shares, first = scored.masses / J.mass, int(J.features.intercept)
+    dropped, history = _eliminate(scored, shares)
+
+    held_out = history @ shares
+    best = np.nanargmin(held_out)
+    error = np.std(history[best], ddof=1) / np.sqrt(len(shares)) + 1e-20 * np.nanmax(abs(held_out))
+    last = np.max(np.flatnonzero(held_out <= held_out[best] + error), initial=0)
+    kept = ~np.isin(np.arange(J.size), dropped[:last])
+    return Selection(
+        fit=fit_cost(J, kept=kept),
+        kept=np.flatnonzero(kept[first:]),
+        dropped=np.array(dropped, int) - first,
+        held_out=held_out,
+        names=J.names[first:],
+    )
+
+
+def _eliminate(folds: Folds, shares: np.ndarray) -> tuple[list[int], np.ndarray]:
+    """The terms in the order dropped, and each fold's loss before any drop and after each."""
+    J, first = folds.J, int(folds.J.features.intercept)
+    sizes = times(abs(J.coordinates.to_basis.mix).T, J.coordinates.norms)
+    slightly_more = J.replace(lam=J.lam + 0.1 * sizes[first:] ** 2).penalties
+    kept, dropped, scores = np.ones(J.size, bool), [], np.full(J.size, -np.inf)
+    trial = _try(folds, J.penalties, kept[None])
+    history = [trial.losses[:, 0]]
+    with progress.bar(J.size - 1, "terms") as bar:
+        while kept.sum() > 1:
+            terms = first + np.flatnonzero(kept[first:])
+            if dropped:
+                terms = np.sort(terms[np.argsort(scores[terms], kind="stable")[:SHORTLIST]])
+            candidates = kept & (np.arange(J.size) != terms[:, None])
+            trial = ranking = _try(folds, J.penalties, candidates)
+            if not np.isfinite(shares @ trial.losses).any():  # no one drop cures a separation
+                ranking = _try(folds, slightly_more, candidates)
+            scores[terms] = np.nan_to_num(shares @ ranking.losses, nan=np.inf, posinf=np.inf)
+            if np.isinf(scores[terms]).all():
+                what = f"every set of {kept.sum() - 1 - first} terms"
+                raise none_fitted(J, what, ranking.failure)
+            best = np.argmin(scores[terms])
+            kept[terms[best]] = False
+            dropped.append(terms[best])
+            history.append(trial.losses[:, best])
+            bar.update()
+    if np.isnan(np.array(history) @ shares).all():
+        raise none_fitted(J, "every set of terms", trial.failure)
+    return dropped, np.array(history)
+
+
+def _try(folds: Folds, lam: np.ndarray, candidates: np.ndarray) -> _Trial:
+    """Fit every fold with only the terms that each row of `candidates` marks."""
+    losses, failure = [], None
+    for some, batch in folds.training(lam[None]):
+        solve = _by_penalties if batch.penalty.is_diagonal else _in_spans
+        found = solve(folds.J, batch, candidates)
+        losses.append(np.where(found.converged, folds.held_out(some, found.beta), np.nan))
+        failure = failure or next(iter(found.failures().values()), None)
+    return _Trial(losses=np.concatenate(losses), failure=failure)
+
+
+def _by_penalties(J: Objective, batch: Batch, candidates: np.ndarray) -> Minima:
+    """An overwhelming penalty drops a term, and lets all candidates share passes over the rows."""
+    penalty = batch.penalty
+    overwhelming = 1e30 * J.mass * (J.coordinates.norms / penalty.to_theta) ** 2
+    lam = np.where(candidates, penalty.lam, overwhelming)
+    return minima.solve(batch._replace(penalty=penalty._replace(lam=lam)))
+
+
+def _in_spans(J: Objective, batch: Batch, candidates: np.ndarray) -> Minima:
+    """Where a term is a mixture of the basis, each candidate needs coordinates of its own."""
+    together = Minima.before(np.zeros((batch.shape[0], len(candidates), batch.terms)))
+    for j, kept in enumerate(candidates):
+        span = J.coordinates.span_of(kept)
+        found = minima.solve(batch.within(span))
+        together.beta[:, j], together.statuses[:, j] = (
+            found.beta[:, 0] @ span.T,
+            found.statuses[:, 0],
+        )
+        for (i, _), ending in found.endings.items():
+            together.endings[i, j] = ending.out_of(span)
+    return together

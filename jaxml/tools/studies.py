@@ -1,0 +1,103 @@
+"""What the tools that make many exact fits share: their cost, its subsets, and their check."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxml.checks.cross_check import cross_check
+from jaxml.columns import inputs
+from jaxml.objective import building
+from jaxml.objective.batch import Batch
+from jaxml.objective.objective import Objective, concrete
+from jaxml.results.gradient_check import GradientCheck
+from jaxml.rows.rows import Rows
+from jaxml.runtime import hosts, plan, threads
+from jaxml.tools import minima
+from jaxml.tools.minima import Minima
+
+
+class Solved(NamedTuple):
+    """Some of the subsets, as the sets of one batch."""
+
+    positions: np.ndarray
+    batch: Batch
+    minima: Minima
+
+
+def studied(J: object, tool: str) -> Objective:
+    J = concrete(J, tool)
+    hosts.require_one(tool, J.rows.place)
+    return building.without_absent_rows(J)
+
+
+def rows_by_label(
+    J: Objective, name: str, labels: ArrayLike
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The sorted labels of the rows that count, and the rows that hold each."""
+    names, codes = inputs.distinct(name, inputs.labels(name, labels, len(J.present))[J.present])
+    order, ends = np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)).tolist()
+    return names, [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def as_if_alone(J: Objective, rows: Rows, lam: np.ndarray) -> Batch:
+    """J on sets of its rows that each learn their own scaling, with a variant for each row of λ."""
+    mass = rows.masses()
+    factors = np.ones((len(mass), 1, 1))
+    if J.scale is not None and lam.any():
+        factors = J.coordinates.rescaling(rows, J.scale)
+    return J.batch_on(rows, mass, lam * factors)
+
+
+def solve_subsets(J: Objective, subsets: Sequence[np.ndarray], *, go_on: bool) -> Iterator[Solved]:
+    """J's minimum on each subset of its rows. Small ones are stacked, a batch for each core."""
+    start = None
+
+    def solve(job: tuple[np.ndarray, int | None]) -> Solved:
+        positions, length = job
+        if length is None:
+            rows = J.rows.take(np.sort(subsets[positions[0]])).for_many_passes()
+        else:
+            rows = _stack(J.rows, [subsets[i] for i in positions], length)
+        batch = as_if_alone(J, rows, J.penalties[None])
+        batch = batch if rows.is_stacked else batch.with_compression()
+        return Solved(positions, batch, minima.solve(batch, start, go_on=go_on))
+
+    sizes = np.array([len(subset) for subset in subsets])
+    is_large = sizes * J.size > plan.MOST_STACKED // 8
+    for position in np.flatnonzero(is_large):
+        yield solve((np.array([position]), None))
+    stacks = _stacks(np.flatnonzero(~is_large), sizes, J.size)
+    for first in range(0, len(stacks), plan.threads()):
+        for solved in threads.side_by_side(solve, stacks[first : first + plan.threads()]):
+            good = solved.minima.beta[solved.minima.converged]
+            if start is None and J.family.is_convex and len(good) > 20:
+                start = np.median(good, 0)  # where subsets are alike, this saves two steps in six
+            yield solved
+
+
+def check_one(J: Objective, batch: Batch, found: Minima) -> GradientCheck | None:
+    """The cross-check of a batch's first converged fit, if it has one."""
+    for i, j in np.argwhere(found.converged)[:1]:
+        return cross_check(J, batch.one(i, j), found.beta[i : i + 1, j : j + 1])
+    return None
+
+
+def _stacks(positions: np.ndarray, sizes: np.ndarray, terms: int) -> list[tuple[np.ndarray, int]]:
+    """Subsets of like size together, so that a large one does not pad the others."""
+    distinct, which = np.unique(sizes[positions], return_inverse=True)
+    lengths = np.array([plan.stacked_length(int(size)) for size in distinct], int)[which]
+    stacks = []
+    for length in np.unique(lengths).tolist():
+        alike = positions[lengths == length]
+        parts = plan.even_slices(len(alike), plan.MOST_STACKED // (length * terms))
+        stacks += [(alike[part], length) for part in parts]
+    return stacks
+
+
+def _stack(rows: Rows, subsets: list[np.ndarray], length: int) -> Rows:
+    used = np.arange(length) < np.array([len(subset) for subset in subsets])[:, None]
+    index = np.repeat([[subset[0]] for subset in subsets], length, axis=1)
+    index[used] = np.concatenate(subsets)
+    return rows.stack(index, used)
