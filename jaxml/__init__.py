@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxml import estimators, plot
     from jaxml.building import custom, linear, logistic
-    from jaxml.clustering import kmeans
+    from jaxml.clustering.kmeans import kmeans
     from jaxml.descent import descend, sweep
     from jaxml.fitting import fit, minimizer
     from jaxml.gradcheck import check_gradient
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that `jaxml --help` and `jaxml predict` do not wait for JAX.
 _MODULES = {
     "building": "custom linear logistic",
-    "clustering": "kmeans",
+    "clustering.kmeans": "kmeans",
     "results.clusters": "Clustering",
     "descent": "descend sweep",
     "fitting": "fit minimizer",

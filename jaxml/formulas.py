@@ -60,6 +60,12 @@ def nearest(x: np.ndarray, mu: np.ndarray) -> np.ndarray:
     return labels
 
 
+def distortion(x: np.ndarray, w: np.ndarray, labels: np.ndarray, mu: np.ndarray, m: float) -> float:
+    """J = (1/m) Σ w ‖x − μₖ‖², where k is each row's label."""
+    offsets = x - mu.take(labels, 0)
+    return w @ np.einsum("ij,ij->i", offsets, offsets) / m
+
+
 def centroid_gradient(
     x: np.ndarray, w: np.ndarray, labels: np.ndarray, mu: np.ndarray, m: float
 ) -> np.ndarray:

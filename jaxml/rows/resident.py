@@ -69,7 +69,7 @@ class ResidentRows:
             return function(assemble(*arrays, self.basis, self.levelled), *arguments)
 
         rows, terms = self.x.shape[-2:]
-        length = self._block_rows(self.block_numbers // (terms + fits))
+        length = self.block_rows(self.block_numbers // (terms + fits))
         if length == rows:
             return on_block((self.x, self.y, self.w, self.counts))
 
@@ -87,7 +87,7 @@ class ResidentRows:
 
         return jax.lax.scan(step, zeros, blocks)[0]
 
-    def _block_rows(self, wanted: int) -> int:
+    def block_rows(self, wanted: int) -> int:
         """Halve the rows until they are few enough. Those that cannot halve stay one block."""
         length = self.x.shape[-2]
         while self.x.ndim == 2 and length > max(wanted, 128) and length % 2 == 0:

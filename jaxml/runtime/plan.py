@@ -114,3 +114,39 @@ def even_slices(count: int, most: int) -> list[slice]:
     """range(count) in the fewest nearly equal parts of at most `most`."""
     length = math.ceil(count / math.ceil(count / max(most, 1)))
     return [slice(start, min(start + length, count)) for start in range(0, count, length)]
+
+
+# k-means.
+CLUSTERING_SAMPLE = 512  # rows that find the middle of X, and at the cross-check's second point
+CENTROID_NUMBERS = 2**13  # in the centroids of one batch of restarts
+
+
+def restarts_at_once(rows: int, k: int, terms: int) -> int:
+    """How many restarts share their passes. Each holds a few numbers for every row."""
+    return max(min(2**20 // rows, CENTROID_NUMBERS // (k * terms), 32), 1)
+
+
+def padded_centroids(count: int, terms: int) -> int:
+    """What the centroids of a batch are padded to, so that a shrinking batch keeps its program."""
+    return max(count, CENTROID_NUMBERS // terms)
+
+
+def screen_fits(centroids: int) -> int:
+    """What the screen counts as for each row. Its scores are float32, and its many short NumPy
+    calls need long blocks, or threads would queue for the interpreter."""
+    return max(centroids // 8, 1)
+
+
+def listed_block_rows(terms: int) -> int:
+    """The rows in a block of those that changed cluster. Late in a run it is mostly padding."""
+    return max(min(power_of_two_below(2**17 // terms), 4096), 64)
+
+
+def doubts_at_once(k: int, terms: int) -> int:
+    """How many rows on the host are compared with every centroid by differences together."""
+    return max(NUMPY_BLOCK // (k * terms), 1)
+
+
+def doubts_on_device(rows: int) -> int:
+    """The same for a block on a device, where the count is part of the program."""
+    return max(rows // 128, 8)

@@ -12,10 +12,11 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits, load_iris, load_wine
 
 import jaxml
-from jaxml import costs, formulas, lloyd
+from jaxml import costs, formulas
+from jaxml.clustering import nearest
+from jaxml.runtime import plan, programs
 
 IRIS = load_iris().data
-# Each shape takes its own path: direct distances, and the float32 screen for few and many clusters.
 SHAPES = [(150, 4, 3), (6000, 4, 5), (3000, 6, 30)]
 
 
@@ -38,9 +39,9 @@ def textbook(X, centroids, steps):
 
 @pytest.fixture
 def recompiled():
-    lloyd.advance.clear_cache()
+    programs.program.cache_clear()
     yield
-    lloyd.advance.clear_cache()
+    programs.program.cache_clear()
 
 
 @pytest.mark.parametrize(("rows", "columns", "k"), SHAPES)
@@ -57,11 +58,11 @@ def test_steps_are_those_of_the_textbook(rows, columns, k):
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_long_run_ends_where_scikit_learn_does(threads, monkeypatch):
-    monkeypatch.setattr(jaxml.devices, "lanes", lambda _: threads)
+    monkeypatch.setattr(plan, "threads", lambda: threads)
     X, w = cloud(33_000, 3), np.random.default_rng(1).uniform(0.5, 2, 33_000)
     result = jaxml.kmeans(X, 26, weights=w, init=X[:26], steps=1000)
     peer = KMeans(26, init=X[:26], n_init=1, tol=0, max_iter=1000).fit(X, sample_weight=w)
-    assert result.status == "converged" and len(result.costs) > lloyd.MOST_STEPS
+    assert result.status == "converged" and len(result.costs) > 64
     assert len(result.costs) == peer.n_iter_
     assert_allclose(result.centroids, peer.cluster_centers_, atol=1e-10)
     assert_allclose(result.cost, peer.inertia_ / w.sum(), rtol=1e-12)
@@ -211,14 +212,14 @@ def test_a_wrong_cost_fails_the_check(monkeypatch, recompiled):
         jaxml.kmeans(IRIS, 3, init=IRIS[::50], weights=np.linspace(1, 2, 150))
 
 
-def test_one_mislabelled_row_fails_the_check(monkeypatch, recompiled):
-    right, X = lloyd._screen, cloud(6000, 4)
+def test_one_mislabelled_row_fails_the_check(monkeypatch):
+    right, X = nearest._screened, cloud(6000, 4)
 
     def wrong(x, *rest):
-        labels = right(x, *rest)
-        return jax.numpy.where(x[:, 0] == X[-1, 0], (labels + 1) % 5, labels)
+        labels, is_doubtful = right(x, *rest)
+        return np.where(x[:, 0] == X[-1, 0], (labels + 1) % 5, labels), is_doubtful
 
-    monkeypatch.setattr(lloyd, "_screen", wrong)
+    monkeypatch.setattr(nearest, "_screened", wrong)
     with pytest.raises(jaxml.GradientError):
         jaxml.kmeans(X, 5, init=X[:5])
 
@@ -255,15 +256,18 @@ def test_bad_input_names_its_cause(changes, message):
 def test_tracers_are_refused():
     with pytest.raises(ValueError, match="traced"):
         jax.jit(lambda X: jaxml.kmeans(X, 3).cost)(IRIS)
-    with pytest.raises(ValueError, match="jit"):
-        jax.jit(lambda: jaxml.kmeans(IRIS, 3).cost)()
 
 
-def test_similar_data_compiles_nothing():
+def test_rows_that_jit_closes_over_are_clustered():
+    assert_allclose(jax.jit(lambda: jaxml.kmeans(IRIS, 3).cost)(), jaxml.kmeans(IRIS, 3).cost, 1e-6)
+
+
+def test_one_program_serves_all_tables_of_a_width(compilations, recompiled):
     jaxml.kmeans(IRIS, 3)
-    before = lloyd.advance._cache_size(), lloyd.spread_out._cache_size()
+    assert len(compilations) == 1
     jaxml.kmeans(cloud(200, 4), 3, weights=np.arange(200), steps=7, scale="std", seed=5)
-    assert (lloyd.advance._cache_size(), lloyd.spread_out._cache_size()) == before
+    jaxml.kmeans(cloud(20_000, 4), 7, restarts=3, steps=3)
+    assert len(compilations) == 1
 
 
 def test_the_result_prints_and_pickles():

@@ -1,0 +1,1 @@
+"""k-means: `kmeans` reads as the outline, and each other file is one of its parts."""

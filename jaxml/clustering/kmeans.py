@@ -1,0 +1,113 @@
+"""k-means: check and scale the rows, run the restarts, and cross-check the best."""
+
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxml.clustering import lloyd, starts
+from jaxml.clustering.cross_check import cross_check
+from jaxml.clustering.table import Table, prepare
+from jaxml.clustering.tally import measure
+from jaxml.columns import frames, inputs
+from jaxml.results.clusters import Centroids, Clustering
+from jaxml.results.statuses import CONVERGED, SLOW
+from jaxml.rows import scaling
+from jaxml.rows.columns import gathered_columns
+from jaxml.runtime import devices, hosts, plan, progress
+from jaxml.runtime.precision import precise
+
+ENOUGH = 1e-5  # a restart rests once a step gains less than this part of J; only the best goes on
+TIE = 1e-11  # costs this close differ by rounding, which must not choose among the restarts
+
+
+def kmeans(
+    X: object,
+    k: int,
+    *,
+    weights: object = None,
+    restarts: int = 10,
+    init: object = None,
+    steps: int = 300,
+    scale: str | None = None,
+    seed: int = 0,
+    mesh: Mesh | None = None,
+) -> Clustering:
+    """The k centroids that minimise J(μ) = (1/m) Σ w·minₖ ‖x − μₖ‖², by Lloyd's algorithm.
+
+    X has shape (rows, columns). Each step is μₖ ← μₖ − m/(2mₖ)·∂J/∂μₖ, with the gradient from
+    `jax.grad`. The result is the best of `restarts` runs of at most `steps` steps from greedy
+    k-means++ starts, or the one run from `init`, which has shape (k, columns) and X's units.
+    `scale` is None, "range" or "std". `mesh` spreads the rows over devices; if it spans
+    processes, each passes its own rows.
+
+    >>> kmeans([0, 1, 10, 12, 14], 2, init=[0, 10]).centroids.tolist()
+    [[0.5], [12.0]]
+    """
+    place = devices.place_of(X, mesh)
+    with precise():
+        with hosts.together(place):
+            k = inputs.whole("k", k)
+            restarts = inputs.whole("restarts", restarts)
+            steps = inputs.whole("steps", steps, 0)
+            seed = inputs.whole("seed", seed, 0)
+            inputs.choice("scale", scale, scaling.SCALES)
+            w = inputs.weights(weights, inputs.row_count(X))
+            columns = frames.describe(X, w > 0)
+        columns = gathered_columns(columns, place)
+        with hosts.together(place) as settings:
+            values = columns.encode(X, w > 0)
+            given = None if init is None else _given(init, k, columns)
+            settings.update(k=k, restarts=restarts, steps=steps, scale=scale, seed=seed, init=given)
+
+        table = prepare(values, w, columns.encoded, scale, place)
+        if k > table.count:
+            raise ValueError(f"k={k} needs as many distinct rows, but X has only {table.count} rows")
+        rng = np.random.default_rng(seed)
+        if given is None:
+            run = _best_restart(table, k, restarts, steps, rng)
+        else:
+            run = lloyd.Run(tally=measure(table, table.scaled_init(given)[None]), costs=[])
+        run = lloyd.finish(table, run, steps)
+
+        check, labels = cross_check(table, run.tally, run.costs[-1], columns.encoded, rng)
+        sizes = np.sum(hosts.gather(np.bincount(labels, w[w > 0], k), place), 0)
+        model = Centroids(
+            columns=columns, centre=table.centre, spread=table.spread, points=run.tally.mu[0]
+        )
+        return Clustering(
+            model=model,
+            labels=labels if w.all() else model.label(values),
+            sizes=sizes,
+            cost=run.costs[-1],
+            costs=np.array(run.costs),
+            status=CONVERGED if run.converged else SLOW,
+            check=check,
+            device=devices.describe(place),
+        )
+
+
+def _given(init: object, k: int, columns: frames.Columns) -> np.ndarray:
+    start = inputs.numbers("init", init)
+    shape = (k, len(columns.encoded))
+    is_one_column = start.shape == (k,) and shape == (k, 1)
+    if start.shape != shape and not is_one_column:
+        raise ValueError(
+            f"init must have shape {shape}, a row for each centroid, not {start.shape}"
+        )
+    return inputs.finite("init", start.reshape(shape).astype(float))
+
+
+def _best_restart(
+    table: Table, k: int, restarts: int, steps: int, rng: np.random.Generator
+) -> lloyd.Run:
+    """The first restart with the lowest cost. Only it and one batch are held at a time."""
+    best = None
+    at_once = plan.restarts_at_once(table.count, k, table.rows.terms)
+    with progress.bar(restarts * (k + steps + 1), "k-means restarts") as bar:
+        for batch in plan.even_slices(restarts, at_once):
+            count = batch.stop - batch.start
+            tally = measure(table, starts.spread_out(table, k, count, rng, bar))
+            for run in lloyd.advance(table, tally, [], steps, ENOUGH, bar):
+                if best is None or run.costs[-1] < best.costs[-1] * (1 - TIE):
+                    best = run
+    assert best is not None
+    return best

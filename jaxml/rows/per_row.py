@@ -1,0 +1,144 @@
+"""Passes that keep or read some values for each row, and rows that are chosen by those values.
+
+The values have shape (sets, rows), and stay where the passes run: they are a NumPy array on the
+host, and on a device or a mesh a JAX array that includes the padding. Only hand them back here.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jaxml.rows.block import Block, add
+from jaxml.rows.resident import ResidentRows
+from jaxml.rows.rows import Rows
+from jaxml.runtime import hosts, plan, programs, threads
+from jaxml.runtime.arrays import Array, aligned_zeros
+from jaxml.runtime.devices import ROWS
+
+Result = TypeVar("Result")
+_add_trees = functools.partial(jax.tree.map, add)
+
+
+def compute(
+    rows: Rows, function: Callable[..., Array], values: Array | None, *arguments: Any, fits: int = 1
+) -> Array:
+    """New values: function(block, its values, *arguments) of every block, side by side."""
+    if not rows.is_on_host:
+        how = programs.Static((function, fits))
+        return programs.call(_compute_resident, how, rows.resident(), values, arguments)
+
+    def on_block(part: slice) -> list[Array]:
+        own = None if values is None else values[:, part]
+        return [function(rows.block(part), own, *arguments)]
+
+    block_rows = plan.block_rows(rows.terms, fits)
+    parts = threads.reduce_blocks(on_block, list.__iadd__, rows.length, block_rows)
+    return np.concatenate(parts, axis=-1)
+
+
+def total(
+    rows: Rows, function: Callable[..., Result], values: Array, *arguments: Any, fits: int = 1
+) -> Result:
+    """The sum of function(block, its values, *arguments) over all blocks, devices and hosts."""
+    if not rows.is_on_host:
+        how = programs.Static((function, fits))
+        found = programs.call(_total_resident, how, rows.resident(), values, arguments)
+        return jax.tree.map(np.asarray, found)
+
+    def on_block(part: slice) -> Result:
+        return function(rows.block(part), values[:, part], *arguments)
+
+    block_rows = plan.block_rows(rows.terms, fits)
+    own = threads.reduce_blocks(on_block, _add_trees, rows.length, block_rows)
+    leaves, structure = jax.tree.flatten(own)
+    return structure.unflatten(functools.reduce(_add_trees, hosts.gather(leaves, rows.place)))
+
+
+def fetch(
+    rows: Rows, choose: Callable[..., Array], values: Array | None, *arguments: Any
+) -> np.ndarray:
+    """x at the indices choose(w, values, *arguments), which sees all hosts' rows in their order."""
+    if not rows.is_on_host:
+        how = programs.Static((choose,))
+        return np.asarray(programs.call(_fetch_resident, how, rows.resident(), values, arguments))
+    whole = rows.block()
+    return whole.x[choose(whole.w, values, *arguments)]
+
+
+def total_of_listed(
+    rows: Rows,
+    function: Callable[..., Result],
+    index: np.ndarray,
+    y: np.ndarray,
+    factors: np.ndarray,
+    *arguments: Any,
+) -> Result:
+    """The sum of function(block, *arguments), compiled, over the host's rows at `index`.
+
+    A row may be listed many times, each with its own y and its own factor on its weight. The
+    blocks all have one length, so one program serves lists of any length but zero.
+    """
+    whole, block_rows = rows.block(), plan.listed_block_rows(rows.terms)
+
+    def on_block(part: slice) -> Result:
+        listed = index[part]
+        used = slice(len(listed))
+        block = Block(
+            x=aligned_zeros(block_rows, rows.terms),
+            y=np.zeros(block_rows, y.dtype),
+            w=np.zeros(block_rows),
+        )
+        whole.x.take(listed, 0, out=block.x[used], mode="clip")  # "raise" would copy twice
+        block.y[used] = y[part]
+        block.w[used] = whole.w[listed] * factors[part]
+        return jax.tree.map(np.asarray, programs.call(function, block, *arguments))
+
+    return threads.reduce_blocks(on_block, _add_trees, len(index), block_rows)
+
+
+def _compute_resident(how: Any, rows: ResidentRows, values: Array | None, arguments: Any) -> Array:
+    by_block = _each_block(how, rows, values, arguments)
+    return by_block.swapaxes(0, 1).reshape(by_block.shape[1], -1)
+
+
+def _total_resident(how: Any, rows: ResidentRows, values: Array, arguments: Any) -> Any:
+    by_block = _each_block(how, rows, values, arguments)
+    return _on_every_device(jax.tree.map(lambda parts: parts.sum(0), by_block), rows)
+
+
+def _fetch_resident(how: Any, rows: ResidentRows, values: Array | None, arguments: Any) -> Array:
+    (choose,) = how
+    return _on_every_device(rows.x[choose(rows.w, values, *arguments)], rows)
+
+
+def _each_block(how: Any, rows: ResidentRows, values: Array | None, arguments: Any) -> Any:
+    """The function's results for the blocks of all devices, stacked along a new first axis."""
+    function, fits = how
+    if rows.counts is not None or rows.basis is not None or rows.levelled:
+        raise NotImplementedError("on a device, only plain rows can have values")
+
+    def on_device(share: Block, values: Array | None, arguments: Any) -> Any:
+        wanted = rows.block_numbers // (share.x.shape[1] + fits)
+        length = replace(rows, x=share.x).block_rows(wanted)
+        blocks = Block(*(array.reshape(-1, length, *array.shape[1:]) for array in share))
+        if values is not None:
+            values = values.reshape(len(values), -1, length).swapaxes(0, 1)
+        return jax.lax.map(lambda pair: function(*pair, *arguments), (blocks, values))
+
+    run = on_device
+    if rows.mesh is not None:
+        split = PartitionSpec(ROWS)
+        shares = (split, PartitionSpec(None, ROWS), PartitionSpec())
+        run = jax.shard_map(run, mesh=rows.mesh, in_specs=shares, out_specs=split, check_vma=False)
+    return run(Block(x=rows.x, y=rows.y, w=rows.w), values, arguments)
+
+
+def _on_every_device(result: Any, rows: ResidentRows) -> Any:
+    if rows.mesh is None:
+        return result
+    return jax.lax.with_sharding_constraint(result, NamedSharding(rows.mesh, PartitionSpec()))
