@@ -45,9 +45,9 @@ def _compare(
     table: Table, tally: Tally, cost: float, entries: Sequence[str]
 ) -> tuple[GradientCheck, np.ndarray]:
     rows, mu = table.rows.on_host(), tally.mu[0]
-    m, width = rows.masses().item(), max(mu.shape)
-    labels = per_row.compute(rows, _labels, None, mu, fits=width)
-    hand_cost, formula = per_row.total(rows, _cost_and_gradient, labels, mu, m, fits=width)
+    m, fits = rows.masses().item(), max(mu.shape)
+    labels = per_row.compute(rows, _labels, None, mu, fits=fits)
+    hand_cost, formula = per_row.total(rows, _cost_and_gradient, labels, mu, m, fits=fits)
 
     gradient, mass, scatter = (array[0] for array in tally.sums)
     autodiff = gradient / m
@@ -55,7 +55,7 @@ def _compare(
     size = np.sqrt(mass) * np.sqrt(scatter + SMALLEST) / m
     tolerance = np.broadcast_to(TOLERANCE * size[:, None], mu.shape)
     if not (abs(autodiff - formula) <= tolerance).all():
-        tolerance = tolerance + (1 + TOLERANCE) * rows.reduce(_ties, mu, m, fits=width)
+        tolerance = tolerance + (1 + TOLERANCE) * rows.reduce(_ties, mu, m, fits=fits)
     check = agreement.require_same_gradient(
         autodiff.ravel(), formula.ravel(), tolerance.ravel(), entries
     )

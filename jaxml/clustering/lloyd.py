@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxml.clustering.nearest import Screen, nearest
 from jaxml.clustering.table import SMALLEST, Table
-from jaxml.clustering.tally import Tally, follow, measure, refresh
+from jaxml.clustering.tally import Tally, follow, measure
 from jaxml.rows import per_row
 from jaxml.rows.block import Block
 from jaxml.runtime import progress
@@ -60,13 +60,10 @@ def advance(
 
 
 def finish(table: Table, run: Run, steps: int) -> Run:
-    """The run at its end, where only sums taken afresh over all rows give its cost and status."""
-    while True:
-        earlier = run.costs[:-1]  # the last is about to be measured again
-        with progress.bar(steps + 1 - len(earlier), "k-means") as bar:
-            (run,) = advance(table, refresh(table, run.tally), earlier, steps, 0.0, bar)
-        if run.tally.is_fresh.all():
-            return run
+    """The run once it has converged or has made `steps` steps in all."""
+    earlier = run.costs[:-1]  # the tally gives the last again
+    with progress.bar(steps + 1 - len(earlier), "k-means") as bar:
+        return advance(table, run.tally, earlier, steps, 0.0, bar)[0]
 
 
 def _step(tally: Tally) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -97,7 +94,7 @@ def _refilled(table: Table, mu: np.ndarray, is_empty: np.ndarray) -> np.ndarray:
 
 
 def _to_nearest(block: Block, _: None, screen: Screen) -> Array:
-    centroids = screen.mu[0][nearest(block, screen)[0]]
+    centroids = screen.mu[0][nearest(block, None, screen)[0]]
     return ((block.x - centroids) ** 2).sum(1)[None]
 
 

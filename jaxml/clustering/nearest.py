@@ -1,23 +1,30 @@
 """Each row's nearest centroid: float64's answer at nearly float32's cost.
 
-float32 dot products screen the centroids. Where their rounding could matter, differences decide.
+float32 dot products screen the centroids. Where their rounding could matter, the row gets the
+label k, which is no centroid's, and float64 differences settle it.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxml.clustering.table import Table
+from jaxml.rows import per_row
 from jaxml.rows.block import Block
 from jaxml.runtime import plan
 from jaxml.runtime.arrays import Array, namespace
 
 EPS32 = float(np.finfo(np.float32).eps)
+LARGEST32 = 1e36  # squared lengths beyond this could overflow a score
+UNDERFLOW32 = 1e-30  # more than a score can lose to underflow
 
 
 class Screen(NamedTuple):
-    """The centroids of some runs. About the origin, ‖x − μ‖² = ‖x‖² + direction·x + bias."""
+    """The centroids of some runs. About the origin, ‖x − μ‖² is ‖x‖² plus the score
+    direction·x + bias."""
 
     mu: Array  # (runs, k, terms)
     origin: Array  # (terms,)
@@ -35,58 +42,88 @@ class Screen(NamedTuple):
         )
 
 
-def nearest(block: Block, screen: Screen) -> Array:
-    """(runs, rows): the index of each row's nearest centroid, the lowest on a tie."""
+def assign(table: Table, mu: np.ndarray) -> np.ndarray:
+    """(runs, rows): the labels of rows on the host, for centroids of shape (runs, k, terms)."""
+    rows, (runs, k, _) = table.rows, mu.shape
+    screen = Screen.of(mu, table.origin)
+    if not plan.worth_compiling_screen(rows.length, k):
+        return per_row.compute(rows, nearest, None, screen, fits=plan.score_fits(runs * k))
+    screened = [
+        per_row.compute(rows, _screen_in_jax, None, alone, fits=k, compiled=True)
+        for alone in (Screen.of(one[None], table.origin) for one in mu)
+    ]
+    return per_row.compute(rows, _settle_in_numpy, np.vstack(screened), screen)
+
+
+def nearest(block: Block, _: None, screen: Screen) -> Array:
+    """(runs, rows): each row's nearest centroid, the lowest on a tie. JAX takes only one run."""
     if isinstance(block.x, np.ndarray):
-        return _in_numpy(block, screen)
-    return _in_jax(block, screen)
+        return _settle_in_numpy(block, _screen_in_numpy(block, screen), screen)
+    return _settle_in_jax(block, _screen_in_jax(block, None, screen), screen)
 
 
-def _in_numpy(block: Block, screen: Screen) -> np.ndarray:
+def _screen_in_numpy(block: Block, screen: Screen) -> np.ndarray:
+    """NumPy is fastest with the rows along the last axis, and slow at argmin."""
+    runs, k, _ = screen.mu.shape
     shifted = block.x - screen.origin if screen.origin.any() else block.x
-    labels, is_doubtful = _screened(shifted, block.y, screen)
-    doubtful = np.flatnonzero(is_doubtful)
-    if len(doubtful):
-        for part in plan.even_slices(len(doubtful), plan.doubts_at_once(*screen.mu.shape[1:])):
-            run, row = np.divmod(doubtful[part], len(block.x))
-            labels[run, row] = _by_differences(block.x[row], screen.mu[run])
-    return labels
-
-
-def _in_jax(block: Block, screen: Screen) -> Array:
-    at_once = plan.doubts_on_device(len(block.x))
-
-    def settle(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        labels, is_doubtful = state
-        run, row = jnp.nonzero(is_doubtful, size=at_once)  # padded with row 0, which does no harm
-        exact = _by_differences(block.x[row], screen.mu[run]).astype(labels.dtype)
-        return labels.at[run, row].set(exact), is_doubtful.at[run, row].set(False)
-
-    labels, is_doubtful = _screened(block.x - screen.origin[None], block.y, screen)
-    state = labels, is_doubtful & (block.w.reshape(1, -1) > 0)
-    return jax.lax.while_loop(lambda state: state[1].any(), settle, state)[0]  # pyright: ignore
-
-
-def _screened(shifted: Array, lengths: Array, screen: Screen) -> tuple[Array, Array]:
-    """The labels by float32, and whether each is in doubt. Both have shape (runs, rows)."""
-    xp = namespace(shifted)
-    runs, k, terms = screen.mu.shape
     scores = screen.directions @ shifted.astype(np.float32).T
     scores += screen.biases
     scores = scores.reshape(runs, k, -1)
-    best = scores.min(1)
+    is_close = scores < _limit(scores.min(1), block.y[None], screen)[:, None]
+    marks, label_type = is_close.view(np.uint8), np.min_scalar_type(k)
+    labels = (marks * np.arange(k, dtype=label_type)[:, None]).max(1)
+    labels[marks.sum(1, dtype=label_type) != 1] = k
+    return labels
 
-    # A score is off by at most ε[(n + 3)‖x‖‖μ‖ + ‖μ‖²], and ‖μ‖ ≤ ‖x‖ + ‖x − μ‖.
-    lengths = lengths.astype(np.float32)[None]
-    rounding = (terms + 9) * EPS32 * (4 * lengths + best) + 1e-30
-    is_in_range = abs(best) + lengths < 1e36
-    is_close = scores < xp.where(is_in_range, best + rounding, -np.inf)[:, None]
 
-    # argmin is slow on a CPU. Where only one centroid is close, this finds it.
-    small = np.min_scalar_type(k)
-    marks = is_close.view(np.uint8)
-    labels = (marks * np.arange(k, dtype=small)[None, :, None]).max(1)
-    return labels, marks.sum(1, dtype=small) != 1
+def _screen_in_jax(block: Block, _: None, screen: Screen) -> Array:
+    """XLA is fastest with the centroids along the last axis, and slow at argmin too."""
+    k = len(screen.directions)
+    shifted = (block.x - screen.origin[None]).astype(np.float32)
+    scores = shifted @ screen.directions.T + screen.biases.T
+    is_close = scores < _limit(scores.min(1), block.y, screen)[:, None]
+    # The sum of k + j over the close centroids j is below 2k only if there is just one.
+    code = jnp.where(is_close, jnp.arange(k, 2 * k, dtype=np.float32)[None], 0).sum(1)
+    labels = jnp.where((code >= k) & (code < 2 * k), code - k, k)
+    return labels.astype(np.min_scalar_type(k))[None]  # pyright: ignore[reportReturnType]
+
+
+def _limit(best: Array, lengths: Array, screen: Screen) -> Array:
+    """The score below which a centroid could be the nearest. None is, where float32 overflows."""
+    # A score is off by at most ε[(n + 3)‖x‖‖μ‖ + ‖μ‖²], and ‖μ‖ ≤ ‖x‖ + ‖x − μ‖. So the
+    # difference of two is off by less than (n + 9)ε(4‖x‖² + best).
+    rounding = (len(screen.origin) + 9) * EPS32
+    lengths = lengths.astype(np.float32)
+    is_in_range = lengths < LARGEST32 - screen.biases.max()
+    margin = namespace(best).where(is_in_range, 4 * rounding * lengths + UNDERFLOW32, -np.inf)
+    return (1 + rounding) * best + margin
+
+
+def _settle_in_numpy(block: Block, labels: np.ndarray, screen: Screen) -> np.ndarray:
+    _, k, terms = screen.mu.shape
+    doubtful = np.flatnonzero(labels == k)
+    if len(doubtful) == 0:
+        return labels
+    labels = labels.copy()
+    for part in plan.even_slices(len(doubtful), plan.doubts_at_once(k, terms)):
+        run, row = np.divmod(doubtful[part], len(block.x))
+        labels[run, row] = _by_differences(block.x[row], screen.mu[run])
+    return labels
+
+
+def _settle_in_jax(block: Block, labels: Array, screen: Screen) -> Array:
+    k, rows = len(screen.directions), len(block.x)
+    lanes = math.gcd(rows, plan.doubts_in_a_program(rows))
+
+    def settle(labels: jax.Array) -> jax.Array:
+        # One doubtful row from each lane, since listing them all needs a slow running sum.
+        picked = jnp.where(labels == k, jnp.arange(rows), 0).reshape(-1, lanes).max(0)
+        exact = _by_differences(block.x[picked], screen.mu)
+        return labels.at[picked].set(exact.astype(labels.dtype))
+
+    present = jnp.where(block.w.ravel() > 0, labels[0], 0)
+    settled = jax.lax.while_loop(lambda labels: labels.max() == k, settle, present)
+    return settled[None]  # pyright: ignore[reportReturnType]
 
 
 def _by_differences(x: Array, mu: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxml.clustering.table import Table
 from jaxml.rows import per_row
 from jaxml.rows.block import Block
-from jaxml.runtime import progress
+from jaxml.runtime import plan, progress
 from jaxml.runtime.arrays import Array, namespace
 
 TIE = 1e-9  # costs this close may differ by rounding alone, which varies from mesh to mesh
@@ -24,11 +24,12 @@ def spread_out(
     mu = np.empty((runs, k, rows.terms))
     mu[:, 0] = per_row.fetch(rows, _draw, None, fractions[:, 0, :1])[:, 0]
     bar.update(runs)
+    fits = plan.score_fits(2 * runs * tries)
     closest = None  # each row's squared distance to the closest centroid so far
     for j in range(1, k):
-        closest = per_row.compute(rows, _closest, closest, mu[:, j - 1], table.origin, fits=runs)
+        closest = per_row.compute(rows, _closest, closest, mu[:, j - 1], table.origin, fits=fits)
         tried = per_row.fetch(rows, _draw, closest, fractions[:, j])
-        costs = per_row.total(rows, _costs, closest, tried, table.origin, fits=runs * tries)
+        costs = per_row.total(rows, _costs, closest, tried, table.origin, fits=fits)
         best = np.argmax(costs <= costs.min(1, keepdims=True) * (1 + TIE), 1)
         mu[:, j] = tried[np.arange(runs), best]
         bar.update(runs)
@@ -37,10 +38,19 @@ def spread_out(
 
 def _draw(w: Array, closest: Array | None, fractions: Array) -> Array:
     """(runs, tries): the rows that lie these fractions along the running sum of the odds."""
+    xp = namespace(w)
     odds = w[None] if closest is None else w[None] * closest
-    ends = odds.cumsum(1)
+    # First a group of rows and then a row in it, since long running sums are slow.
+    odds = xp.pad(odds, ((0, 0), (0, -len(w) % plan.DRAW_GROUP)))
+    groups = odds.reshape(len(odds), -1, plan.DRAW_GROUP)
+    sums = groups.sum(2)
+    ends = sums.cumsum(1)
     targets = fractions * ends[:, -1:]
-    return (ends[:, None, :] > targets[:, :, None]).argmax(2)
+    group = (ends[:, None] > targets[..., None]).argmax(2)
+    run = np.arange(len(odds))[:, None]
+    within = (targets - (ends - sums)[run, group]).clip(0)
+    row = (groups[run, group].cumsum(2) > within[..., None]).argmax(2)
+    return group * plan.DRAW_GROUP + row
 
 
 def _costs(block: Block, closest: Array, tried: Array, origin: Array) -> Array:

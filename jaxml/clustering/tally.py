@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxml import costs
-from jaxml.clustering.nearest import Screen, nearest
+from jaxml.clustering.nearest import Screen, assign, nearest
 from jaxml.clustering.table import Table
 from jaxml.rows import per_row
 from jaxml.rows.block import Block
@@ -35,8 +35,7 @@ class Tally(NamedTuple):
     mu: np.ndarray  # (runs, k, terms)
     sums: Sums
     labels: np.ndarray  # (runs, rows) on the host, and (runs, 0) on a device
-    is_fresh: np.ndarray  # (runs,): summed over all rows at this μ, not carried from the last
-    peak_mass: np.ndarray  # (runs, k): the largest since the sums were fresh
+    peak_mass: np.ndarray  # (runs, k): the largest since the sums were taken over all rows
     peak_scatter: np.ndarray
 
     def of_runs(self, runs: list[int]) -> "Tally":
@@ -46,39 +45,30 @@ class Tally(NamedTuple):
 def measure(table: Table, mu: np.ndarray) -> Tally:
     """The tally at centroids of shape (runs, k, terms), from all rows."""
     if table.rows.is_on_host:
-        labels = _assign(table, mu)
-        return _fresh(mu, _sums_of_all(table, mu, labels), labels)
+        return _of_all_rows(table, mu, assign(table, mu))
     screens = [Screen.of(one[None], table.origin) for one in mu]
     each = [table.rows.reduce(_assign_and_sum, screen, fits=mu.shape[1]) for screen in screens]
     sums = Sums(*map(np.stack, zip(*each, strict=True)))
     return _fresh(mu, sums, labels=np.empty((len(mu), 0)))
 
 
-def refresh(table: Table, tally: Tally) -> Tally:
-    """The same tally without the rounding that carrying it has gathered."""
-    if tally.is_fresh.all():
-        return tally
-    return _fresh(tally.mu, _sums_of_all(table, tally.mu, tally.labels), tally.labels)
-
-
 def follow(table: Table, before: Tally, mu: np.ndarray) -> Tally:
     """The tally once the centroids have moved to `mu`."""
     if not table.rows.is_on_host:
         return measure(table, mu)
-    labels = _assign(table, mu)
+    labels = assign(table, mu)
     sums = _carried(before.sums, mu - before.mu)
     run, row = np.divmod(np.flatnonzero(labels != before.labels), labels.shape[1])
     if len(row):  # each joins its new cluster at weight w, and its old one at −w
-        first = run * mu.shape[1]
-        clusters = np.concatenate([first + labels[run, row], first + before.labels[run, row]])
-        signs = np.repeat([1.0, -1.0], len(row))
-        changes = _sums_of_listed(table, mu, np.tile(row, 2), clusters, signs)
+        joined_and_left = np.stack([labels[run, row], before.labels[run, row]], 1)
+        clusters = joined_and_left + mu.shape[1] * run[:, None]
+        signs = np.tile([1.0, -1.0], len(row))
+        changes = _sums_of_listed(table, mu, row.repeat(2), clusters.ravel(), signs)
         sums = Sums(*map(np.add, sums, changes))
     tally = Tally(
         mu=mu,
         sums=sums,
         labels=labels,
-        is_fresh=np.zeros(len(mu), bool),
         peak_mass=np.maximum(before.peak_mass, sums.mass),
         peak_scatter=np.maximum(before.peak_scatter, sums.scatter),
     )
@@ -86,21 +76,22 @@ def follow(table: Table, before: Tally, mu: np.ndarray) -> Tally:
         MOST_SHRINKAGE * sums.scatter >= tally.peak_scatter
     )
     if worn := np.flatnonzero(~keeps_digits.all(1)).tolist():
-        renewed = refresh(table, tally.of_runs(worn))
+        renewed = _of_all_rows(table, mu[worn], labels[worn])
         for whole, part in zip(jax.tree.leaves(tally), jax.tree.leaves(renewed), strict=True):
             whole[worn] = part
     return tally
 
 
+def _of_all_rows(table: Table, mu: np.ndarray, labels: np.ndarray) -> Tally:
+    runs, rows = labels.shape
+    clusters = labels + mu.shape[1] * np.arange(runs)[:, None]
+    index = np.tile(np.arange(rows), runs)
+    sums = _sums_of_listed(table, mu, index, clusters.ravel(), np.broadcast_to(1.0, len(index)))
+    return _fresh(mu, sums, labels)
+
+
 def _fresh(mu: np.ndarray, sums: Sums, labels: np.ndarray) -> Tally:
-    return Tally(
-        mu=mu,
-        sums=sums,
-        labels=labels,
-        is_fresh=np.ones(len(mu), bool),
-        peak_mass=sums.mass,
-        peak_scatter=sums.scatter,
-    )
+    return Tally(mu=mu, sums=sums, labels=labels, peak_mass=sums.mass, peak_scatter=sums.scatter)
 
 
 def _carried(sums: Sums, shift: np.ndarray) -> Sums:
@@ -111,23 +102,6 @@ def _carried(sums: Sums, shift: np.ndarray) -> Sums:
         mass=sums.mass.copy(),
         scatter=sums.scatter + np.vecdot(sums.gradient + pull, shift),
     )
-
-
-def _assign(table: Table, mu: np.ndarray) -> np.ndarray:
-    runs, k, _ = mu.shape
-    screen = Screen.of(mu, table.origin)
-    return per_row.compute(table.rows, _labels, None, screen, fits=plan.screen_fits(runs * k))
-
-
-def _labels(block: Block, _: None, screen: Screen) -> Array:
-    return nearest(block, screen)
-
-
-def _sums_of_all(table: Table, mu: np.ndarray, labels: np.ndarray) -> Sums:
-    runs, rows = labels.shape
-    clusters = labels + mu.shape[1] * np.arange(runs)[:, None]
-    index = np.tile(np.arange(rows), runs)
-    return _sums_of_listed(table, mu, index, clusters.ravel(), np.broadcast_to(1.0, len(index)))
 
 
 def _sums_of_listed(
@@ -143,7 +117,7 @@ def _sums_of_listed(
 
 
 def _assign_and_sum(block: Block, screen: Screen) -> Sums:
-    labels = nearest(block, screen)[0].astype(np.uint32)
+    labels = nearest(block, None, screen)[0].astype(np.uint32)
     return _sums(Block(x=block.x, y=labels, w=block.w.ravel()), screen.mu[0])
 
 

@@ -25,20 +25,34 @@ _add_trees = functools.partial(jax.tree.map, add)
 
 
 def compute(
-    rows: Rows, function: Callable[..., Array], values: Array | None, *arguments: Any, fits: int = 1
+    rows: Rows,
+    function: Callable[..., Array],
+    values: Array | None,
+    *arguments: Any,
+    fits: int = 1,
+    compiled: bool = False,
 ) -> Array:
-    """New values: function(block, its values, *arguments) of every block, side by side."""
+    """New values: function(block, its values, *arguments) of every block, side by side.
+
+    `fits` and `compiled` are as in `Rows.reduce`.
+    """
+    how = programs.Static((function, fits))
     if not rows.is_on_host:
-        how = programs.Static((function, fits))
         return programs.call(_compute_resident, how, rows.resident(), values, arguments)
 
     def on_block(part: slice) -> list[Array]:
-        own = None if values is None else values[:, part]
-        return [function(rows.block(part), own, *arguments)]
+        block, own = rows.block(part), None if values is None else values[:, part]
+        if not compiled:
+            return [function(block, own, *arguments)]
+        tiled = ResidentRows(x=block.x, y=block.y, w=block.w, block_numbers=plan.CACHED_BLOCK)
+        return [np.asarray(programs.call(_compute_resident, how, tiled, own, arguments))]
 
-    block_rows = plan.block_rows(rows.terms, fits)
-    parts = threads.reduce_blocks(on_block, list.__iadd__, rows.length, block_rows)
-    return np.concatenate(parts, axis=-1)
+    if compiled and values is None and rows.picked is None:  # equal blocks need only one program
+        length, block_rows = len(rows.w), plan.rows_for_each_call(len(rows.w))
+    else:
+        length, block_rows = rows.length, plan.block_rows(rows.terms, fits)
+    parts = threads.reduce_blocks(on_block, list.__iadd__, length, block_rows)
+    return np.concatenate(parts, axis=-1)[:, : rows.length]
 
 
 def total(
@@ -81,9 +95,9 @@ def total_of_listed(
     """The sum of function(block, *arguments), compiled, over the host's rows at `index`.
 
     A row may be listed many times, each with its own y and its own factor on its weight. The
-    blocks all have one length, so one program serves lists of any length but zero.
+    list must not be empty. Its blocks are padded, so that two programs serve all lengths.
     """
-    whole, block_rows = rows.block(), plan.listed_block_rows(rows.terms)
+    whole, block_rows = rows.block(), plan.listed_block_rows(len(index), rows.terms)
 
     def on_block(part: slice) -> Result:
         listed = index[part]

@@ -119,6 +119,8 @@ def even_slices(count: int, most: int) -> list[slice]:
 # k-means.
 CLUSTERING_SAMPLE = 512  # rows that find the middle of X, and at the cross-check's second point
 CENTROID_NUMBERS = 2**13  # in the centroids of one batch of restarts
+CACHED_BLOCK = 2**17  # numbers in a block of the compiled screen, most of them float32
+DRAW_GROUP = 128  # rows whose odds a start adds up before it takes their running sum
 
 
 def restarts_at_once(rows: int, k: int, terms: int) -> int:
@@ -131,15 +133,27 @@ def padded_centroids(count: int, terms: int) -> int:
     return max(count, CENTROID_NUMBERS // terms)
 
 
-def screen_fits(centroids: int) -> int:
-    """What the screen counts as for each row. Its scores are float32, and its many short NumPy
+def score_fits(scores: int) -> int:
+    """The `fits` of a pass that holds so many float32 scores for each row. Its many short NumPy
     calls need long blocks, or threads would queue for the interpreter."""
-    return max(centroids // 8, 1)
+    return max(scores // 16, 8)
 
 
-def listed_block_rows(terms: int) -> int:
-    """The rows in a block of those that changed cluster. Late in a run it is mostly padding."""
-    return max(min(power_of_two_below(2**17 // terms), 4096), 64)
+def worth_compiling_screen(rows: int, k: int) -> bool:
+    """Whether to compile the search for nearest centroids, which then takes half the time."""
+    return k >= 32 and rows * k >= 2**23
+
+
+def rows_for_each_call(padded: int) -> int:
+    """An equal share of the padded rows, such that each thread makes a few calls in a pass."""
+    return math.ceil(padded / power_of_two_below(3 * threads()))
+
+
+def listed_block_rows(listed: int, terms: int) -> int:
+    """The rows in a block of those that changed cluster. A call costs as much as 4,000 short rows
+    do, so a long list repays a second program with longer blocks."""
+    rows = max(min(power_of_two_below(2**17 // terms), 4096), 64)
+    return 4 * rows if listed >= 8 * rows else rows
 
 
 def doubts_at_once(k: int, terms: int) -> int:
@@ -147,6 +161,6 @@ def doubts_at_once(k: int, terms: int) -> int:
     return max(NUMPY_BLOCK // (k * terms), 1)
 
 
-def doubts_on_device(rows: int) -> int:
-    """The same for a block on a device, where the count is part of the program."""
-    return max(rows // 128, 8)
+def doubts_in_a_program(rows: int) -> int:
+    """The same for a compiled block, where the count is fixed and most of it is wasted."""
+    return power_of_two_below(rows // 256)

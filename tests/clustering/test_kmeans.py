@@ -213,13 +213,13 @@ def test_a_wrong_cost_fails_the_check(monkeypatch, recompiled):
 
 
 def test_one_mislabelled_row_fails_the_check(monkeypatch):
-    right, X = nearest._screened, cloud(6000, 4)
+    right, X = nearest._screen_in_numpy, cloud(6000, 4)
 
-    def wrong(x, *rest):
-        labels, is_doubtful = right(x, *rest)
-        return np.where(x[:, 0] == X[-1, 0], (labels + 1) % 5, labels), is_doubtful
+    def wrong(block, screen):
+        labels = right(block, screen)
+        return np.where(block.x[:, 0] == X[-1, 0], (labels + 1) % 5, labels)
 
-    monkeypatch.setattr(nearest, "_screened", wrong)
+    monkeypatch.setattr(nearest, "_screen_in_numpy", wrong)
     with pytest.raises(jaxml.GradientError):
         jaxml.kmeans(X, 5, init=X[:5])
 
@@ -262,11 +262,11 @@ def test_rows_that_jit_closes_over_are_clustered():
     assert_allclose(jax.jit(lambda: jaxml.kmeans(IRIS, 3).cost)(), jaxml.kmeans(IRIS, 3).cost, 1e-6)
 
 
-def test_one_program_serves_all_tables_of_a_width(compilations, recompiled):
+def test_one_program_serves_all_small_tables_of_a_width(compilations, recompiled):
     jaxml.kmeans(IRIS, 3)
     assert len(compilations) == 1
     jaxml.kmeans(cloud(200, 4), 3, weights=np.arange(200), steps=7, scale="std", seed=5)
-    jaxml.kmeans(cloud(20_000, 4), 7, restarts=3, steps=3)
+    jaxml.kmeans(cloud(2000, 4), 7, restarts=8, steps=3)
     assert len(compilations) == 1
 
 
