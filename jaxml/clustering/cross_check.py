@@ -1,4 +1,4 @@
-"""The cost and the gradient that k-means used, beside the hand formulas' with labels of their own."""
+"""The cost and gradient that k-means used, beside the hand formulas' with their own labels."""
 
 from collections.abc import Sequence
 from dataclasses import replace

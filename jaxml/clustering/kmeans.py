@@ -60,7 +60,9 @@ def kmeans(
 
         table = prepare(values, w, columns.encoded, scale, place)
         if k > table.count:
-            raise ValueError(f"k={k} needs as many distinct rows, but X has only {table.count} rows")
+            raise ValueError(
+                f"k={k} needs as many distinct rows, but X has only {table.count} rows"
+            )
         rng = np.random.default_rng(seed)
         if given is None:
             run = _best_restart(table, k, restarts, steps, rng)

@@ -34,11 +34,11 @@ def advance(
         move, converged, gain = _step(tally)
         following = tally.mu - move
         scatter, mass = tally.sums.scatter.sum(1), tally.sums.mass.sum(1)
-        is_full = tally.sums.mass.all(1)
+        is_empty = tally.sums.mass == 0
         kept = []
         for i, run in enumerate(going):
-            if not is_full[i]:  # a refill is not a step
-                following[i] = _refilled(table, tally.mu[i], tally.sums.mass[i] == 0)
+            if is_empty[i].any():  # a refill is not a step
+                following[i] = _refilled(table, tally.mu[i], is_empty[i])
                 kept.append(i)
                 continue
             costs[run].append(float(scatter[i] / mass[i]))
@@ -73,7 +73,8 @@ def _step(tally: Tally) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     move = gradient / (2 * mass)  # m/(2mₖ) times ∂J/∂μₖ
     # Each cluster is judged by its own radius, so that a wide one cannot hide a tight one.
     negligible = SETTLED**2 * scatter[..., None] / mass + (2 * EPS * tally.mu) ** 2
-    return move, (move**2 <= negligible).all((1, 2)), (mass * move**2).sum((1, 2))
+    converged = np.asarray((move**2 <= negligible).all((1, 2)))
+    return move, converged, (mass * move**2).sum((1, 2))
 
 
 def _refilled(table: Table, mu: np.ndarray, is_empty: np.ndarray) -> np.ndarray:

@@ -97,7 +97,8 @@ def total_of_listed(
     A row may be listed many times, each with its own y and its own factor on its weight. The
     list must not be empty. Its blocks are padded, so that two programs serve all lengths.
     """
-    whole, block_rows = rows.block(), plan.listed_block_rows(len(index), rows.terms)
+    whole = rows.block()
+    block_rows = plan.listed_block_rows(len(index), rows.length, rows.terms)
 
     def on_block(part: slice) -> Result:
         listed = index[part]

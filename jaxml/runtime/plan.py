@@ -140,7 +140,7 @@ def score_fits(scores: int) -> int:
 
 
 def worth_compiling_screen(rows: int, k: int) -> bool:
-    """Whether to compile the search for nearest centroids, which then takes half the time."""
+    """Whether to compile the search for nearest centroids, which then takes a third less time."""
     return k >= 32 and rows * k >= 2**23
 
 
@@ -149,11 +149,11 @@ def rows_for_each_call(padded: int) -> int:
     return math.ceil(padded / power_of_two_below(3 * threads()))
 
 
-def listed_block_rows(listed: int, terms: int) -> int:
-    """The rows in a block of those that changed cluster. A call costs as much as 4,000 short rows
-    do, so a long list repays a second program with longer blocks."""
-    rows = max(min(power_of_two_below(2**17 // terms), 4096), 64)
-    return 4 * rows if listed >= 8 * rows else rows
+def listed_block_rows(listed: int, rows: int, terms: int) -> int:
+    """The rows in a block of those that changed cluster. Most lists are short, but on a large
+    table the long ones repay a second program, which needs fewer calls."""
+    short = max(min(power_of_two_below(NUMPY_BLOCK // terms), 1024), 64)
+    return 8 * short if rows >= 16 * short and listed >= 6 * short else short
 
 
 def doubts_at_once(k: int, terms: int) -> int:

@@ -1,6 +1,7 @@
 """k-means against scikit-learn and a textbook Lloyd's algorithm in NumPy."""
 
 import pickle
+import tracemalloc
 
 import jax
 import numpy as np
@@ -13,8 +14,8 @@ from sklearn.datasets import load_digits, load_iris, load_wine
 
 import jaxml
 from jaxml import costs, formulas
-from jaxml.clustering import nearest
-from jaxml.runtime import plan, programs
+from jaxml.clustering import nearest, tally
+from jaxml.runtime import devices, plan, programs
 
 IRIS = load_iris().data
 SHAPES = [(150, 4, 3), (6000, 4, 5), (3000, 6, 30)]
@@ -37,6 +38,13 @@ def textbook(X, centroids, steps):
     return centroids, history
 
 
+@pytest.fixture(params=["NumPy", "compiled screen", "device"])
+def every_path(request, monkeypatch):
+    """Each way in which a pass can run, whatever the size of the table."""
+    monkeypatch.setattr(plan, "worth_compiling_screen", lambda *_: request.param != "NumPy")
+    monkeypatch.setattr(devices, "is_host", lambda _: request.param != "device")
+
+
 @pytest.fixture
 def recompiled():
     programs.program.cache_clear()
@@ -45,7 +53,7 @@ def recompiled():
 
 
 @pytest.mark.parametrize(("rows", "columns", "k"), SHAPES)
-def test_steps_are_those_of_the_textbook(rows, columns, k):
+def test_steps_are_those_of_the_textbook(rows, columns, k, every_path):
     X = cloud(rows, columns)
     result = jaxml.kmeans(X, k, init=X[:k], steps=3)
     centroids, history = textbook(X, X[:k], 3)
@@ -108,7 +116,7 @@ def test_scaling_is_clustering_the_scaled_columns(scale, size):
 
 
 @pytest.mark.parametrize(("rows", "columns", "k"), SHAPES)
-def test_a_tie_goes_to_the_lowest_index(rows, columns, k):
+def test_a_tie_goes_to_the_lowest_index(rows, columns, k, every_path):
     X = np.random.default_rng(0).integers(-2, 3, (rows, columns))
     start = X[np.sort(np.unique(X, axis=0, return_index=True)[1])[:k]]
     assert_array_equal(
@@ -120,7 +128,7 @@ def test_a_tie_goes_to_the_lowest_index(rows, columns, k):
 
 @pytest.mark.parametrize(("rows", "columns", "k"), SHAPES[1:])
 @pytest.mark.parametrize("trouble", ["near ties", "far apart", "outlier", "huge", "tiny"])
-def test_float32_never_decides_what_it_cannot_see(rows, columns, k, trouble):
+def test_float32_never_decides_what_it_cannot_see(rows, columns, k, trouble, every_path):
     X = cloud(rows, columns)
     if trouble == "near ties":
         X[k:] = (X[0] + X[1]) / 2 + 1e-10 * X[k:]
@@ -145,13 +153,56 @@ def test_far_from_the_origin_is_as_at_the_origin(dtype, offset):
     assert_allclose(far.cost, near.cost, rtol=1e-12)
 
 
-def test_starts_find_rare_clusters_and_tight_ones():
+def test_starts_find_rare_clusters_and_tight_ones(every_path):
     group = np.repeat(range(5), [3000, 2000, 997, 2, 1])
     X = 1e-3 * cloud(6000, 4) + np.array([0, 1, 1e8, 1e8 + 1, 1e15])[group, None]
     result = jaxml.kmeans(X, 5)
     assert len(set(zip(group, result.labels, strict=True))) == 5
     means = [X[result.labels == j].mean(0) for j in range(5)]
     assert_allclose(result.centroids, means, rtol=1e-13, atol=1e-16)
+
+
+@given(st.integers(0, 999), st.sampled_from([0, 3, 30]), st.sampled_from([0, 2, 12]))
+def test_carried_sums_keep_their_digits(seed, weight_decades, length_decades):
+    rng = np.random.default_rng(seed)
+    X = cloud(200, 2, seed) * 10 ** rng.uniform(0, length_decades, (200, 1))
+    w = 10 ** rng.uniform(0, weight_decades, 200)
+    result = jaxml.kmeans(X, 4, weights=w, init=X[:4])
+    assert result.status == "converged"
+    assert_allclose(
+        result.cost, np.average(distances(X, result.centroids).min(1), weights=w), 1e-12
+    )
+    for j, centroid in enumerate(result.centroids):
+        members, weights = X[result.labels == j], w[result.labels == j]
+        size = np.sqrt(np.average(np.square(members).sum(1), weights=weights))
+        assert_allclose(centroid, np.average(members, 0, weights), rtol=0, atol=2e-12 * size)
+
+
+@pytest.mark.parametrize("k", [255, 256])
+def test_labels_as_large_as_a_byte(k, every_path):
+    X = cloud(600, 4)
+    result = jaxml.kmeans(X, k, init=X[:k], steps=2)
+    assert_allclose(result.centroids, textbook(X, X[:k], 2)[0], atol=1e-13)
+
+
+def test_batches_do_not_change_which_restart_wins(monkeypatch):
+    X = cloud(300, 3)
+    together = jaxml.kmeans(X, 6)
+    monkeypatch.setattr(plan, "restarts_at_once", lambda *_: 3)
+    assert_allclose(jaxml.kmeans(X, 6).centroids, together.centroids, atol=1e-13)
+
+
+def test_memory_does_not_grow_with_the_restarts():
+    def peak(restarts):
+        tracemalloc.start()
+        try:
+            jaxml.kmeans(IRIS, 8, restarts=restarts, steps=0)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    jaxml.kmeans(IRIS, 8, steps=0)  # compiling takes memory too
+    assert peak(1280) < 1.25 * peak(64)
 
 
 def test_a_wide_cluster_does_not_end_the_run_of_tight_ones():
@@ -162,7 +213,7 @@ def test_a_wide_cluster_does_not_end_the_run_of_tight_ones():
 
 
 @pytest.mark.parametrize(("rows", "columns", "k"), SHAPES[:2])
-def test_empty_clusters_take_the_farthest_rows(rows, columns, k):
+def test_empty_clusters_take_the_farthest_rows(rows, columns, k, every_path):
     X = cloud(rows, columns)
     start = X[:1]
     while len(start) < k:
@@ -210,6 +261,20 @@ def test_a_wrong_cost_fails_the_check(monkeypatch, recompiled):
     monkeypatch.setattr(costs, "distortion", lambda mu, x, w, k: right(mu, x, w * w, k))
     with pytest.raises(jaxml.GradientError):
         jaxml.kmeans(IRIS, 3, init=IRIS[::50], weights=np.linspace(1, 2, 150))
+
+
+def test_a_wrong_value_of_the_cost_fails_the_check(monkeypatch):
+    right = formulas.distortion
+    monkeypatch.setattr(formulas, "distortion", lambda *a: (1 + 1e-8) * right(*a))
+    with pytest.raises(jaxml.GradientError, match="gradients agree, but J is"):
+        jaxml.kmeans(IRIS, 3)
+
+
+def test_sums_that_are_carried_wrongly_fail_the_check(monkeypatch):
+    right = tally._carried
+    monkeypatch.setattr(tally, "_carried", lambda sums, shift: right(sums, 1.001 * shift))
+    with pytest.raises(jaxml.GradientError):
+        jaxml.kmeans(cloud(500, 2), 3)
 
 
 def test_one_mislabelled_row_fails_the_check(monkeypatch):

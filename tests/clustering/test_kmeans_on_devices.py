@@ -1,0 +1,163 @@
+"""k-means on several devices and in several processes, all on this machine's CPU.
+
+JAX fixes its devices when it starts, so each test runs this file in processes of its own.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxml
+from jaxml.rows.rows import Rows
+from jaxml.runtime import devices, programs
+
+
+def run_all(argument_lists, count):
+    """Run this file with each list at once, on `count` devices, and give what each printed."""
+    flags = {"XLA_FLAGS": f"--xla_force_host_platform_device_count={count}", "JAX_PLATFORMS": "cpu"}
+    options = dict(env=os.environ | flags, stdout=subprocess.PIPE, encoding="utf-8")
+    commands = [[sys.executable, __file__, *arguments] for arguments in argument_lists]
+    running = [subprocess.Popen(command, **options) for command in commands]
+    try:
+        printed = [process.communicate(timeout=400)[0] for process in running]
+    finally:
+        for process in running:
+            process.kill()
+    assert [process.returncode for process in running] == [0] * len(running)
+    return [[line for line in text.splitlines() if "Gloo" not in line] for text in printed]
+
+
+def test_four_devices_give_the_answer_of_one_and_get_their_rows_once():
+    run_all([[]], 4)
+
+
+def test_two_processes_agree_on_results_and_on_errors():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    first, second = run_all([[address, process] for process in "01"], 2)
+    assert first == second and len(first) == 3
+
+
+def test_every_program_lowers_for_cuda(monkeypatch):
+    lowered, call = set(), programs.call
+
+    def lower_and_call(function, *arguments):
+        kind = function, jax.tree.structure(arguments)
+        if kind not in lowered:
+            jax.export.export(jax.jit(function), platforms=["cuda"])(*arguments)
+            lowered.add(kind)
+        return call(function, *arguments)
+
+    monkeypatch.setattr(devices, "is_host", lambda _: False)
+    monkeypatch.setattr(programs, "call", lower_and_call)
+    X = sample(300)
+    jaxml.kmeans(X, 3, restarts=2, steps=1)
+    jaxml.kmeans(X, 3, init=X[[0, 0, 0]], steps=1)
+    assert len(lowered) >= 8
+
+
+def sample(rows):
+    return np.random.default_rng(0).normal(size=(rows, 3)) * [1, 2, 3] + [0, 5, 1e6]
+
+
+def same(spread, single, rows=slice(None)):
+    assert_allclose(spread.centroids, single.centroids, rtol=1e-9, atol=1e-12)
+    assert_allclose(spread.costs, single.costs, rtol=1e-9)
+    assert_array_equal(spread.labels, single.labels[rows])
+    assert_array_equal(spread.sizes, single.sizes)
+
+
+def four_devices():
+    mesh, second = jax.make_mesh((2, 2), ("a", "b")), jax.devices()[1]
+    X = sample(10_007)
+    for options in [
+        dict(restarts=2, weights=np.arange(len(X)) % 3, scale="range"),
+        dict(init=X[[0, 0, 0, 1]], steps=5),  # with clusters to refill
+    ]:
+        same(jaxml.kmeans(X, 4, mesh=mesh, **options), jaxml.kmeans(X, 4, **options))
+    same(jaxml.kmeans(X[:3], 2, mesh=mesh), jaxml.kmeans(X[:3], 2))  # fewer rows than devices
+
+    sent, read = [], []
+    send, block = devices.send, Rows.block
+
+    def noted_send(*arguments, **options):
+        sent.append(send(*arguments, **options))
+        return sent[-1]
+
+    def noted_block(rows, *arguments):
+        found = block(rows, *arguments)
+        read.append(len(found.x))
+        return found
+
+    devices.send, Rows.block = noted_send, noted_block
+    assert "4 × cpu" in str(jaxml.kmeans(X, 2, init=X[:2], steps=2, mesh=mesh))
+    assert len(sent) == 4  # x, the lengths, the weights, and which rows the second check takes
+    for array in sent:
+        shares = [max(shard.data.shape) for shard in array.addressable_shards]
+        assert len(shares) == 4 and len(X) / 4 <= min(shares) == max(shares) < len(X) / 3
+
+    def on_second(X, **options):
+        """The result, and how many rows the host read."""
+        sent.clear()
+        read.clear()
+        result = jaxml.kmeans(X, 4, restarts=2, **options)
+        assert all(array.devices() == {second} for array in sent)
+        assert [array.shape[1:] for array in sent].count((3,)) == 1
+        return result, sum(read)
+
+    with jax.default_device(second):
+        _, read_for_no_steps = on_second(X, steps=0)
+    with jax.enable_x64(True):
+        placed = jax.device_put(X, second)
+    result, read_for_all_steps = on_second(placed)
+    assert read_for_all_steps == read_for_no_steps < 6 * len(X)
+    same(result, jaxml.kmeans(X, 4, restarts=2))
+
+
+def two_processes(address, process):
+    options = {"cluster_detection_method": "deactivate", "initialization_timeout": 120}
+    jax.distributed.initialize(address, 2, process, coordinator_bind_address=address, **options)
+    mesh = jax.make_mesh((jax.device_count(),), ("rows",))
+    mine = slice(700) if process == 0 else slice(700, None)
+    X = sample(3001)
+    kind = np.where(np.arange(len(X)) < 1000, "a", "b")  # process 0 sees one level only
+    frame = {"u": X[:, 0], "v": X[:, 1], "kind": kind}
+    own_frame = {name: column[mine] for name, column in frame.items()}
+    for own, whole, options in [
+        (X[mine], X, dict(init=X[:3], scale="std")),
+        (X[mine], X, dict(init=X[[0, 0, 0]], steps=4)),
+        (own_frame, frame, dict(restarts=2, scale="range")),
+    ]:
+        spread = jaxml.kmeans(own, 3, mesh=mesh, **options)
+        single = jaxml.kmeans(whole, 3, **options)
+        same(spread, single, mine)
+        assert spread.model.columns == single.model.columns
+        print(spread.centroids.tobytes().hex(), spread.cost.hex())
+
+    X = X[mine]
+    one_spoilt = X.copy()
+    one_spoilt[1, 0] = np.nan if process else 0  # a row that the first sample passes over
+    for message, own, k in [
+        ("process 1: X holds NaN", X * (np.nan if process else 1), 2),
+        ("process 1: X holds NaN", one_spoilt, 2),
+        ("process 0: k must", X, process),
+        ("k must be the same", X, 2 + process),
+        ("same columns", X[:, process:], 2),
+        ("only 2 distinct rows", np.full_like(X, process), 3),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            jaxml.kmeans(own, k, mesh=mesh)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        two_processes(sys.argv[1], int(sys.argv[2]))
+    else:
+        four_devices()
