@@ -7,7 +7,7 @@ from jaxml.runtime import forks
 
 if TYPE_CHECKING:
     from jaxml import estimators, plot
-    from jaxml.clustering import kmeans
+    from jaxml.clustering.kmeans import kmeans
     from jaxml.gradcheck import check_gradient
     from jaxml.objective.objective import Objective
     from jaxml.results.clusters import Clustering
@@ -33,7 +33,7 @@ forks.watch()
 
 # Names load on first use, so that `jaxml --help` and `jaxml predict` do not wait for JAX.
 _MODULES = {
-    "clustering": "kmeans",
+    "clustering.kmeans": "kmeans",
     "gradcheck": "check_gradient",
     "objective.objective": "Objective",
     "results.clusters": "Clustering",

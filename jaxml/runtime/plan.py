@@ -120,3 +120,53 @@ def even_slices(count: int, most: int) -> list[slice]:
     """range(count) in the fewest nearly equal parts of at most `most`."""
     length = math.ceil(count / math.ceil(count / max(most, 1)))
     return [slice(start, min(start + length, count)) for start in range(0, count, length)]
+
+
+# k-means.
+CLUSTERING_SAMPLE = 512  # rows that find the middle of X, and at the cross-check's second point
+CENTROID_NUMBERS = 2**13  # in the centroids of one batch of restarts
+CACHED_BLOCK = 2**17  # numbers in a block of the compiled screen, most of them float32
+DRAW_GROUP = 128  # rows whose odds a start adds up before it takes their running sum
+
+
+def restarts_at_once(rows: int, k: int, terms: int) -> int:
+    """How many restarts share their passes. Each holds a few numbers for every row."""
+    return max(min(2**20 // rows, CENTROID_NUMBERS // (k * terms), 32), 1)
+
+
+def padded_centroids(count: int, terms: int) -> int:
+    """What the centroids of a batch are padded to, so that a shrinking batch keeps its program."""
+    return max(count, CENTROID_NUMBERS // terms)
+
+
+def score_fits(scores: int) -> int:
+    """The `fits` of a pass that holds so many float32 scores for each row. Its many short NumPy
+    calls need long blocks, or threads would queue for the interpreter."""
+    return max(scores // 16, 8)
+
+
+def worth_compiling_screen(rows: int, k: int) -> bool:
+    """Whether to compile the search for nearest centroids, which then takes a third less time."""
+    return k >= 32 and rows * k >= 2**23
+
+
+def rows_for_each_call(padded: int) -> int:
+    """An equal share of the padded rows, such that each thread makes a few calls in a pass."""
+    return math.ceil(padded / power_of_two_below(3 * threads()))
+
+
+def listed_block_rows(listed: int, rows: int, terms: int) -> int:
+    """The rows in a block of those that changed cluster. Most lists are short, but on a large
+    table the long ones repay a second program, which needs fewer calls."""
+    short = max(min(power_of_two_below(NUMPY_BLOCK // terms), 1024), 64)
+    return 8 * short if rows >= 16 * short and listed >= 6 * short else short
+
+
+def doubts_at_once(k: int, terms: int) -> int:
+    """How many rows on the host are compared with every centroid by differences together."""
+    return max(NUMPY_BLOCK // (k * terms), 1)
+
+
+def doubts_in_a_program(rows: int) -> int:
+    """The same for a compiled block, where the count is fixed and most of it is wasted."""
+    return power_of_two_below(rows // 256)

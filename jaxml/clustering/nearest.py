@@ -1,0 +1,131 @@
+"""Each row's nearest centroid: float64's answer at nearly float32's cost.
+
+float32 dot products screen the centroids. Where their rounding could matter, the row gets the
+label k, which is no centroid's, and float64 differences settle it.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxml.clustering.table import Table
+from jaxml.rows import per_row
+from jaxml.rows.block import Block
+from jaxml.runtime import plan
+from jaxml.runtime.arrays import Array, namespace
+
+EPS32 = float(np.finfo(np.float32).eps)
+LARGEST32 = 1e36  # squared lengths beyond this could overflow a score
+UNDERFLOW32 = 1e-30  # more than a score can lose to underflow
+
+
+class Screen(NamedTuple):
+    """The centroids of some runs. About the origin, ‖x − μ‖² is ‖x‖² plus the score
+    direction·x + bias."""
+
+    mu: Array  # (runs, k, terms)
+    origin: Array  # (terms,)
+    directions: Array  # (runs × k, terms) in float32: −2μ
+    biases: Array  # (runs × k, 1) in float32: ‖μ‖²
+
+    @classmethod
+    def of(cls, mu: np.ndarray, origin: np.ndarray) -> "Screen":
+        shifted = mu.reshape(-1, len(origin)) - origin
+        return cls(
+            mu=mu,
+            origin=origin,
+            directions=(-2 * shifted).astype(np.float32),
+            biases=np.square(shifted).sum(1, keepdims=True).astype(np.float32),
+        )
+
+
+def assign(table: Table, mu: np.ndarray) -> np.ndarray:
+    """(runs, rows): the labels of rows on the host, for centroids of shape (runs, k, terms)."""
+    rows, (runs, k, _) = table.rows, mu.shape
+    screen = Screen.of(mu, table.origin)
+    if not plan.worth_compiling_screen(rows.length, k):
+        return per_row.compute(rows, nearest, None, screen, fits=plan.score_fits(runs * k))
+    screened = [
+        per_row.compute(rows, _screen_in_jax, None, alone, fits=k, compiled=True)
+        for alone in (Screen.of(one[None], table.origin) for one in mu)
+    ]
+    return per_row.compute(rows, _settle_in_numpy, np.vstack(screened), screen)
+
+
+def nearest(block: Block, _: None, screen: Screen) -> Array:
+    """(runs, rows): each row's nearest centroid, the lowest on a tie. JAX takes only one run."""
+    if isinstance(block.x, np.ndarray):
+        return _settle_in_numpy(block, _screen_in_numpy(block, screen), screen)
+    return _settle_in_jax(block, _screen_in_jax(block, None, screen), screen)
+
+
+def _screen_in_numpy(block: Block, screen: Screen) -> np.ndarray:
+    """NumPy is fastest with the rows along the last axis, and slow at argmin."""
+    runs, k, _ = screen.mu.shape
+    shifted = block.x - screen.origin if screen.origin.any() else block.x
+    scores = screen.directions @ shifted.astype(np.float32).T
+    scores += screen.biases
+    scores = scores.reshape(runs, k, -1)
+    is_close = scores < _limit(scores.min(1), block.y[None], screen)[:, None]
+    marks, label_type = is_close.view(np.uint8), np.min_scalar_type(k)
+    labels = (marks * np.arange(k, dtype=label_type)[:, None]).max(1)
+    labels[marks.sum(1, dtype=label_type) != 1] = k
+    return labels
+
+
+def _screen_in_jax(block: Block, _: None, screen: Screen) -> Array:
+    """XLA is fastest with the centroids along the last axis, and slow at argmin too."""
+    k = len(screen.directions)
+    shifted = (block.x - screen.origin[None]).astype(np.float32)
+    scores = shifted @ screen.directions.T + screen.biases.T
+    is_close = scores < _limit(scores.min(1), block.y, screen)[:, None]
+    # The sum of k + j over the close centroids j is below 2k only if there is just one.
+    code = jnp.where(is_close, jnp.arange(k, 2 * k, dtype=np.float32)[None], 0).sum(1)
+    labels = jnp.where((code >= k) & (code < 2 * k), code - k, k)
+    return labels.astype(np.min_scalar_type(k))[None]  # pyright: ignore[reportReturnType]
+
+
+def _limit(best: Array, lengths: Array, screen: Screen) -> Array:
+    """The score below which a centroid could be the nearest. None is, where float32 overflows."""
+    # A score is off by at most ε[(n + 3)‖x‖‖μ‖ + ‖μ‖²], and ‖μ‖ ≤ ‖x‖ + ‖x − μ‖. So the
+    # difference of two is off by less than (n + 9)ε(4‖x‖² + best).
+    rounding = (len(screen.origin) + 9) * EPS32
+    lengths = lengths.astype(np.float32)
+    is_in_range = lengths < LARGEST32 - screen.biases.max()
+    margin = namespace(best).where(is_in_range, 4 * rounding * lengths + UNDERFLOW32, -np.inf)
+    return (1 + rounding) * best + margin
+
+
+def _settle_in_numpy(block: Block, labels: np.ndarray, screen: Screen) -> np.ndarray:
+    _, k, terms = screen.mu.shape
+    doubtful = np.flatnonzero(labels == k)
+    if len(doubtful) == 0:
+        return labels
+    labels = labels.copy()
+    for part in plan.even_slices(len(doubtful), plan.doubts_at_once(k, terms)):
+        run, row = np.divmod(doubtful[part], len(block.x))
+        labels[run, row] = _by_differences(block.x[row], screen.mu[run])
+    return labels
+
+
+def _settle_in_jax(block: Block, labels: Array, screen: Screen) -> Array:
+    k, rows = len(screen.directions), len(block.x)
+    lanes = math.gcd(rows, plan.doubts_in_a_program(rows))
+
+    def settle(labels: jax.Array) -> jax.Array:
+        # One doubtful row from each lane, since listing them all needs a slow running sum.
+        picked = jnp.where(labels == k, jnp.arange(rows), 0).reshape(-1, lanes).max(0)
+        exact = _by_differences(block.x[picked], screen.mu)
+        return labels.at[picked].set(exact.astype(labels.dtype))
+
+    present = jnp.where(block.w.ravel() > 0, labels[0], 0)
+    settled = jax.lax.while_loop(lambda labels: labels.max() == k, settle, present)
+    return settled[None]  # pyright: ignore[reportReturnType]
+
+
+def _by_differences(x: Array, mu: Array) -> Array:
+    """The labels of rows (rows, terms), each among centroids of its own (rows, k, terms)."""
+    return ((x[:, None] - mu) ** 2).sum(-1).argmin(-1)
