@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import mpmath
 import numpy as np
+import scipy.optimize
 from scipy.special import expit
 
 import jaxml
@@ -54,3 +55,53 @@ def exact_polynomial(x, y, powers, lam=0.0):
 
 def poisson(z, y):
     return jnp.exp(z) - y * z
+
+
+def is_separable(X, y):
+    """By linear programming: is there a direction that moves some rows forward and none back?"""
+    A = with_ones(X) * (2 * y - 1)[:, None]
+    # The program's tolerance is 1e-7, so whiten the ordinary rows, and then scale every row to 1.
+    lengths = abs(A).max(1, keepdims=True)
+    ordinary = A * np.where(lengths > 1e6, 1e-13 / lengths, 1)
+    R = np.linalg.qr(np.vstack([ordinary, 1e-14 * np.eye(A.shape[1])]), mode="r")
+    A = A @ np.linalg.inv(R)
+    A /= abs(A).max(1, keepdims=True)
+    return -scipy.optimize.linprog(-A.sum(0), -A, np.zeros(len(y)), bounds=(-1, 1)).fun > 1e-6
+
+
+def exact_minimum(model, X, y, w, lam, start):
+    """J and θ at the minimum, by Newton's method in 120 digits. J is convex, so the start only
+    saves steps."""
+    with mpmath.workdps(120):
+        rows = [[mpmath.mpf(v) for v in row] for row in with_ones(X).tolist()]
+        columns, y, w = list(zip(*rows, strict=True)), y.tolist(), w.tolist()
+        penalty = mpmath.diag([0] + [lam] * X.shape[1])
+
+        def cost(theta):
+            zs = [mpmath.fdot(row, theta) for row in rows]
+            losses = [_exact_loss(model, z, target) for z, target in zip(zs, y, strict=True)]
+            return mpmath.fdot(w, losses) + (theta.T * penalty * theta)[0] / 2, zs
+
+        theta = mpmath.matrix(start.tolist())
+        value, zs = cost(theta)
+        for _ in range(400):
+            h = zs if model == "linear" else [1 / (1 + mpmath.exp(-z)) for z in zs]
+            errors = [v * (p - t) for v, p, t in zip(w, h, y, strict=True)]
+            D = w if model == "linear" else [v * p * (1 - p) for v, p in zip(w, h, strict=True)]
+            gradient = mpmath.matrix([mpmath.fdot(c, errors) for c in columns]) + penalty * theta
+            weighted = [[d * x for d, x in zip(D, c, strict=True)] for c in columns]
+            hessian = mpmath.matrix([[mpmath.fdot(a, b) for a in columns] for b in weighted])
+            step = mpmath.lu_solve(hessian + penalty, gradient)
+            if (
+                max(abs(mpmath.fdot(r, step)) / (1 + abs(z)) for r, z in zip(rows, zs, strict=True))
+                < 1e-20
+            ):
+                return float(value / sum(w)), np.array(theta.tolist(), float).ravel()
+            while (trial := cost(theta - step))[0] > value:
+                step /= 2
+            theta, (value, zs) = theta - step, trial
+    raise ArithmeticError("the exact minimum was not reached")
+
+
+def _exact_loss(model, z, y):
+    return (z - y) ** 2 / 2 if model == "linear" else mpmath.log1p(mpmath.exp((1 - 2 * y) * z))

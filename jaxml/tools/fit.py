@@ -57,7 +57,8 @@ def fit_cost(
 
     check = None
     if ending.status == CONVERGED:
-        check = cross_check(J, batch, betas[-1][None, None], known)
+        solved = batch if ending.was_quick else J.batch()
+        check = cross_check(J, solved, betas[-1][None, None], known)
     elif ending.status == SLOW and J.family.hand_loss is not None:
         check_elsewhere(J)  # the certificate goes by the hand formulas, so they may be the cause
     costs = np.array([cost for cost, _ in trail[:-1]] + [ending.by_hand.cost.item()])

@@ -41,10 +41,9 @@ def fit_groups(J: Objective, groups: ArrayLike) -> Fits:
             goes_alone |= [is_rounded[rows].any() for rows in subsets]
         for position in np.flatnonzero(goes_alone):
             own = building.alone(J, subsets[position])
-            batch = own.batch().with_compression()
-            ending = minima.solve_one(batch)
+            ending = minima.solve_one(own.batch().with_compression())
             fits.add_one(position, own, ending)
             if fits.check is None and ending.status == CONVERGED:
-                fits.check = cross_check(own, batch, ending.beta, ending.by_hand)
+                fits.check = cross_check(own, own.batch(), ending.beta, ending.by_hand)
             bar.update()
     return fits.result(labels)

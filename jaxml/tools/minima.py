@@ -27,6 +27,7 @@ class Ending(NamedTuple):
     free: np.ndarray | None = None  # directions of β, as columns, that the minimum leaves open
     separating: np.ndarray | None = None  # a direction along which J falls for ever
     untold: int = 0  # free directions that are not listed, since there are thousands
+    was_quick: bool = False  # the quick way found it, on compressed rows if there were any
 
     def out_of(self, span: np.ndarray) -> "Ending":
         """The ending of a fit over u, in β = span @ u. Its gradient by hand stays in u."""
@@ -86,7 +87,9 @@ def solve_one(batch: Batch, start: np.ndarray | None = None, trail: Trail | None
         return _in_span(batch, wide.row_span(batch), start, trail)
     require_room(batch.terms)
     ending = _certified(batch, quick.propose(batch, start, trail.note_state))
-    return ending or _go_on(batch, start, trail, quick.takes_shortcut(batch))
+    if ending is None:
+        return _go_on(batch, start, trail, quick.takes_shortcut(batch))
+    return ending._replace(was_quick=True)
 
 
 def solve(batch: Batch, start: np.ndarray | None = None, *, go_on: bool = True) -> Minima:
@@ -214,11 +217,16 @@ def _in_span(batch: Batch, span: np.ndarray, start: np.ndarray, trail: Trail) ->
 
     ending = ending.out_of(span)
     found = by_hand.evaluate(batch, ending.beta)
-    if ending.status == CONVERGED and not certificate.has_no_slope(
-        batch, ending.beta, found.gradient
-    ):
-        require_room(batch.terms)
-        return _go_on(batch, start, trail, took_shortcut=False)
+    if ending.separating is not None:
+        holds = certificate.separates(batch, ending.beta, ending.separating)
+    else:
+        holds = ending.status == CONVERGED and certificate.has_no_slope(
+            batch, ending.beta, found.gradient
+        )
+    if not holds:  # the span mixes the terms, and may have lost one in another's rounding
+        if batch.terms <= plan.MOST_PARAMETERS:
+            return _go_on(batch, start, trail, took_shortcut=False)
+        ending = ending._replace(status=DIVERGED if ending.status == DIVERGED else SLOW)
     unpenalised = ~inside.penalty.root().any(0)
     pinned = np.count_nonzero(batch.penalty.lam) + np.count_nonzero(unpenalised)
     return ending._replace(by_hand=found, untold=max(batch.terms - pinned, 0))

@@ -80,7 +80,10 @@ def solve_subsets(J: Objective, subsets: Sequence[np.ndarray], *, go_on: bool) -
 def check_one(J: Objective, batch: Batch, found: Minima) -> GradientCheck | None:
     """The cross-check of a batch's first converged fit, if it has one."""
     for i, j in np.argwhere(found.converged)[:1]:
-        return cross_check(J, batch.one(i, j), found.beta[i : i + 1, j : j + 1])
+        one = batch.one(i, j)
+        if (i, j) in found.endings:  # it may have gone on without the compressed rows
+            one = one.on(one.rows)
+        return cross_check(J, one, found.beta[i : i + 1, j : j + 1])
     return None
 
 

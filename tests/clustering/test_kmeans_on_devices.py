@@ -3,45 +3,26 @@
 JAX fixes its devices when it starts, so each test runs this file in processes of its own.
 """
 
-import os
-import socket
-import subprocess
 import sys
 
 import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from processes import free_address, run_all
 
 import jaxml
 from jaxml.rows.rows import Rows
 from jaxml.runtime import devices, programs
 
 
-def run_all(argument_lists, count):
-    """Run this file with each list at once, on `count` devices, and give what each printed."""
-    flags = {"XLA_FLAGS": f"--xla_force_host_platform_device_count={count}", "JAX_PLATFORMS": "cpu"}
-    options = dict(env=os.environ | flags, stdout=subprocess.PIPE, encoding="utf-8")
-    commands = [[sys.executable, __file__, *arguments] for arguments in argument_lists]
-    running = [subprocess.Popen(command, **options) for command in commands]
-    try:
-        printed = [process.communicate(timeout=400)[0] for process in running]
-    finally:
-        for process in running:
-            process.kill()
-    assert [process.returncode for process in running] == [0] * len(running)
-    return [[line for line in text.splitlines() if "Gloo" not in line] for text in printed]
-
-
 def test_four_devices_give_the_answer_of_one_and_get_their_rows_once():
-    run_all([[]], 4)
+    run_all([[__file__]], 4)
 
 
 def test_two_processes_agree_on_results_and_on_errors():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    first, second = run_all([[address, process] for process in "01"], 2)
+    address = free_address()
+    first, second = run_all([[__file__, address, process] for process in "01"], 2)
     assert first == second and len(first) == 3
 
 

@@ -9,6 +9,8 @@ from answers import MODELS, cost, sample
 from numpy.testing import assert_allclose
 
 import jaxml
+from jaxml.rows.rows import Rows
+from jaxml.runtime import devices, programs
 
 
 def same(spread, single):
@@ -25,7 +27,7 @@ def core(model, X, y, w, mesh, new):
 
 
 def four_devices():
-    mesh, second = jax.make_mesh((2, 2), ("a", "b")), jax.devices()[1]
+    mesh = jax.make_mesh((2, 2), ("a", "b"))
     for model in MODELS:
         X, y = sample(model, 10_007, 2)
         X, w = np.c_[X, X[:, 0] > 1], np.arange(len(y)) % 3
@@ -41,25 +43,64 @@ def four_devices():
         yield jaxml.descend(J, 0.5, steps=9, batch_size=50).costs
         yield jaxml.standard_errors(J)
         yield jaxml.fit(tiny).theta  # fewer rows than devices
-        yield jaxml.kmeans(X, 4, restarts=2, mesh=mesh).centroids
+        yield jaxml.bootstrap(J, 3).coefficients
+        yield jaxml.fit_groups(J, np.arange(len(y)) % 2).coefficients[:, :3]
+        yield jaxml.learning_curve(J.replace(lam=1), [50, 7000], folds=4).held_out
+        with jax.enable_x64(True):
+            yield np.append(jaxml.minimizer(J), J(np.ones(J.size)))
 
     same(studies(mesh), studies(None))
 
-    placed, place = [], jaxml.devices.place
-    jaxml.devices.place = lambda *args, **more: placed.append(place(*args, **more)) or placed[-1]
-    assert "4 × cpu" in str(jaxml.fit(jaxml.logistic(X, y, mesh=mesh)))
-    assert "4 × cpu" in str(jaxml.kmeans(X, 2, init=X[:2], mesh=mesh))
-    assert len(placed) >= 6
-    for array in placed:
+    J = jaxml.logistic(X, y, mesh=mesh)
+    assert "4 × cpu" in str(jaxml.fit(J))
+    assert len(J.rows.sent) == 3
+    for array in J.rows.sent.values():
         shares = [len(shard.data) for shard in array.addressable_shards]
         assert len(shares) == 4 and len(y) / 4 <= min(shares) == max(shares) < len(y) / 3
 
-    placed.clear()
+
+def second_device():
+    """Count the bytes that go to a device, and the rows that the host reads beside it."""
+    second, crossed, readers = jax.devices()[1], [], set()
+    send, program, reduce = devices.send, programs.program, Rows.reduce
+
+    def counted_send(array, *more, **options):
+        crossed.append(array.nbytes)
+        return send(array, *more, **options)
+
+    def counted_program(*key):
+        def call(*arguments):
+            leaves = jax.tree.leaves(arguments)
+            crossed.extend(leaf.nbytes for leaf in leaves if isinstance(leaf, np.ndarray))
+            return program(*key)(*arguments)
+
+        return call
+
+    def noted_reduce(rows, function, *arguments, **options):
+        if rows.is_on_host and rows.length > 5000:
+            readers.add(function.__module__)
+        return reduce(rows, function, *arguments, **options)
+
+    devices.send, programs.program, Rows.reduce = counted_send, counted_program, noted_reduce
+    for model in MODELS:
+        X, y = sample(model, 100_000, 40)
+        crossed.clear()
+        with jax.enable_x64(True):
+            J = cost(model, jax.device_put(X, second), y, scale="std")
+            assert J(np.zeros(41)).devices() == jaxml.minimizer(J).devices() == {second}
+        jaxml.fit(J.replace(lam=2))
+        jaxml.cross_validate(J, [1, 10], folds=3)
+        jaxml.bootstrap(J, 2)
+        jaxml.standard_errors(J)
+        jaxml.sweep(J, [0.1], steps=2)
+        assert J.rows.x.nbytes < sum(crossed) < 1.25 * J.rows.x.nbytes, sum(crossed)
+        assert all(array.devices() == {second} for array in jax.tree.leaves(J.rows.resident()))
+    assert readers == {"jaxml.checks.by_hand"}, readers
+
     with jax.default_device(second):
-        jaxml.fit(jaxml.logistic(X, y))
-        jaxml.kmeans(X, 2, init=X[:2])
-    jaxml.fit(jaxml.logistic(jax.device_put(X, second), y))
-    assert len(placed) >= 9 and all(array.devices() == {second} for array in placed)
+        J = jaxml.logistic(X[:500], y[:500])
+        jaxml.fit(J)
+    assert {array.device for array in J.rows.sent.values()} == {second}
 
 
 def two_processes(address, process):
@@ -79,16 +120,11 @@ def two_processes(address, process):
         answers = core(model, part, y[mine], w[mine], mesh, frame)
         same(answers, core(model, frame, y, w, None, frame))
         print(*(answer.tobytes().hex()[-64:] for answer in answers))
-    spread = jaxml.kmeans(X[mine], 3, init=X[:3], scale="std", mesh=mesh)
-    whole = jaxml.kmeans(X, 3, init=X[:3], scale="std")
-    same([spread.centroids, spread.labels], [whole.centroids, whole.labels[mine]])
-    print(jaxml.kmeans(X[mine], 3, restarts=2, mesh=mesh).centroids.tobytes().hex())
 
     X, y = X[mine], y[mine]
     J, spoilt = jaxml.logistic(X, y, mesh=mesh), X * (np.nan if process else 1)
     for message, call in {
         "process 1: X holds NaN": lambda: jaxml.linear(spoilt, y, mesh=mesh),
-        "1: X holds NaN": lambda: jaxml.kmeans(spoilt, 2, mesh=mesh),
         "process 1: y has": lambda: jaxml.linear(X, y[process:], mesh=mesh),
         "process 1: lam must": lambda: jaxml.linear(X, y, lam=-process, mesh=mesh),
         "more than two": lambda: jaxml.logistic(X, y + process, mesh=mesh),
@@ -114,4 +150,9 @@ def two_processes(address, process):
 
 
 if __name__ == "__main__":
-    two_processes(sys.argv[1], int(sys.argv[2])) if sys.argv[1:] else four_devices()
+    if sys.argv[1:] == ["second"]:
+        second_device()
+    elif sys.argv[1:]:
+        two_processes(sys.argv[1], int(sys.argv[2]))
+    else:
+        four_devices()

@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-import scipy.optimize
 import statsmodels.api as sm
-from answers import MODELS, cost, exact_polynomial, newton, poisson, sample, with_ones
+from answers import MODELS, cost, exact_polynomial, is_separable, newton, poisson, sample, with_ones
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -135,19 +134,13 @@ def test_tiny_and_exact_problems():
     assert_allclose(jaxml.fit(jaxml.linear(x, (x - x[9]) ** 2, degree=2)).theta[2], 1)
 
 
-def separable(X, y):
-    """By linear programming: is there a direction that moves some rows forward and none back?"""
-    A = with_ones(X) * (2 * y - 1)[:, None]
-    return -scipy.optimize.linprog(-A.sum(0), -A, np.zeros(len(y)), bounds=(-1, 1)).fun > 1e-6
-
-
 def test_separation_agrees_with_linear_programming():
     verdicts = set()
     for seed in range(300):
         random = np.random.default_rng(seed)
         X = random.integers(-2, 3, (random.integers(17, 33), 3)) * 1.0  # full of ties
         y = (X @ random.integers(-2, 3, 3) + random.logistic(size=len(X)) / 2 > 0) * 1.0
-        expected = "separated" if separable(X, y) else "converged"
+        expected = "separated" if is_separable(X, y) else "converged"
         assert status(jaxml.logistic(X * [1, 1e-3, 7] + [0, 5, 1e6], y)) == expected, seed
         verdicts.add(expected)
     assert len(verdicts) == 2

@@ -108,7 +108,7 @@ def best(seed):
 assert [best(0), best(1)] * 6 == list(ThreadPoolExecutor(2).map(best, range(12)))
 """
     subprocess.run(
-        [sys.executable, "-c", script], check=True, timeout=300, cwd=Path(__file__).parent
+        [sys.executable, "-c", script], check=True, timeout=300, cwd=Path(__file__).parents[1]
     )
 
 

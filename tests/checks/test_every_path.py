@@ -1,0 +1,104 @@
+"""Every path of the solver against 120-digit arithmetic and a linear program, on hostile data."""
+
+import jax
+import numpy as np
+import pytest
+from answers import MODELS, cost, exact_minimum, is_separable, row_loss, sample, with_ones
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from paths import PATHS, forced
+
+import jaxml
+
+ROWS = 60
+TRAPS = ["rare column", "rare reference", "stray value", "uneven weights", "sorted", "chained"]
+
+
+def hostile(model, traps, seed):
+    (X, y), random = sample(model, ROWS, 4, seed), np.random.default_rng([seed, 1])
+    w = np.ones(ROWS)
+    if "chained" in traps:  # no pivot is small, but the condition number is 1e9
+        X[:, 1:] = X[:, :3] + 1e-3 * X[:, 1:]
+    if "rare column" in traps or "rare reference" in traps:
+        is_rare = random.permutation(ROWS) < random.integers(1, 5)
+        X[:, 3] = ~is_rare if "rare reference" in traps else is_rare
+    if "stray value" in traps:
+        X[random.integers(ROWS), 0] = random.choice([999_999_999, -1e15, 1e36])
+    if "uneven weights" in traps:
+        w = 10.0 ** random.choice([0, 3, 9], ROWS, p=[0.15, 0.15, 0.7])
+    order = np.lexsort([X[:, 0], y]) if "sorted" in traps else np.arange(ROWS)
+    return X[order], y[order], w[order]
+
+
+def cases(test):
+    return given(
+        model=st.sampled_from(MODELS),
+        traps=st.sets(st.sampled_from(TRAPS), min_size=1, max_size=3),
+        lam=st.sampled_from([0.0, 0.0, 0.5]),
+        seed=st.integers(0, 10**6),
+    )(test)
+
+
+def assert_is_minimum(model, X, y, w, lam, coefficients, reported):
+    lowest, theta = exact_minimum(model, X, y, w, lam, coefficients)
+    assert_allclose(reported, lowest, rtol=1e-7)
+    assert_allclose(with_ones(X) @ coefficients, with_ones(X) @ theta, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("path", PATHS)
+@cases
+def test_a_fit_is_the_minimum_or_there_is_none(path, model, traps, lam, seed):
+    X, y, w = hostile(model, traps, seed)
+    with forced(path):
+        J = cost(model, X, y, weights=w, lam=lam)
+        if model == "logistic" and not lam and is_separable(X, y):
+            with pytest.raises(jaxml.FitError, match="separated"):
+                jaxml.fit(J)
+        else:
+            fit = jaxml.fit(J)
+            assert_is_minimum(model, X, y, w, lam, fit.coefficients, fit.cost)
+
+
+@settings(max_examples=12)
+@cases
+def test_minimizer_gives_the_minimum_or_nan(model, traps, lam, seed):
+    X, y, w = hostile(model, traps - {"uneven weights"}, seed)
+    with jax.enable_x64(True):
+        J = cost(model, X, y, lam=lam)
+        theta = np.asarray(jaxml.minimizer(J))
+        if model == "logistic" and not lam and is_separable(X, y):
+            assert np.isnan(theta).all()
+        else:
+            assert_is_minimum(model, X, y, w, lam, theta, J(theta))
+
+
+@pytest.mark.parametrize("path", PATHS)
+@settings(max_examples=6)
+@cases
+def test_folds_and_groups_are_those_of_separate_fits(path, model, traps, lam, seed):
+    X, y, w = hostile(model, traps, seed)
+    fold, lams = np.arange(ROWS) % 3, [lam, 30.0]
+    expected = np.zeros(2)
+    for k, j in np.ndindex(3, 2):
+        train = fold != k
+        try:
+            alone = jaxml.fit(cost(model, X[train], y[train], weights=w[train], lam=lams[j]))
+            z = alone.decision(X[~train])
+        except jaxml.FitError:
+            expected[j] = np.nan
+            continue
+        losses = np.logaddexp(0, (1 - 2 * y[~train]) * z)
+        if model == "linear":
+            losses = row_loss(model, z, y[~train])
+        expected[j] += w[~train] @ losses / w.sum()
+    with forced(path):
+        J = cost(model, X, y, weights=w)
+        found = jaxml.cross_validate(J, lams, folds=fold)
+        groups = jaxml.fit_groups(J.replace(lam=0.5), fold)
+    assert_allclose(found.held_out, expected, rtol=1e-5)
+    for k, coefficients in enumerate(groups.coefficients):
+        own = fold == k
+        theta = exact_minimum(model, X[own], y[own], w[own], 0.5, coefficients)[1]
+        A = with_ones(X[own])
+        assert_allclose(A @ coefficients, A @ theta, rtol=1e-4, atol=1e-4)

@@ -1,0 +1,41 @@
+"""Ways to force each of the solver's paths on data far too small to take it."""
+
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from jaxml.runtime import devices, plan
+from jaxml.solvers import quick
+
+
+def third(rows, terms):
+    return max(rows // 3, 1)
+
+
+def nonsense(batch, start, on_move=None):
+    return np.full_like(start, np.nan)
+
+
+PATHS = {
+    "exact": [(plan, "worth_compressing", lambda *_, **__: False)],
+    "compressed": [(plan, "worth_compressing", lambda *_, **__: True)],
+    "sampled": [(plan, "solver_sample", third), (plan, "certificate_sample", third)],
+    "compiled blocks": [
+        (plan, "solver_sample", third),
+        (plan, "worth_compiling", lambda *_: True),
+        (plan, "compiled_block_rows", lambda *_: 32),
+    ],
+    "threads": [(plan, "block_rows", lambda *_: 16), (plan, "worth_copying", lambda *_: False)],
+    "careful": [(quick, "propose", nonsense), (quick, "exactly", nonsense)],
+    "in the span of the rows": [(plan, "is_wide", lambda *_: True)],
+    "device": [(devices, "is_host", lambda _: False)],
+}
+
+
+@contextmanager
+def forced(path):
+    with pytest.MonkeyPatch.context() as patch:
+        for module, name, replacement in PATHS[path]:
+            patch.setattr(module, name, replacement)
+        yield
