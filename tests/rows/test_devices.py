@@ -41,7 +41,8 @@ def test_an_accelerators_block_sizes_give_the_same_answers(monkeypatch):
             jaxml.fit(J).theta, jaxml.sweep(J, np.geomspace(0.01, 1, 9), steps=3).costs[:, -1]
         ]
 
-    on_cpu = answers()
+    with forced("device"):
+        on_cpu = answers()
     monkeypatch.setattr(devices, "block_numbers", lambda _: plan.ACCELERATOR_BLOCK)
     with forced("device"):
         np.testing.assert_allclose(answers(), on_cpu, rtol=1e-9)
