@@ -9,7 +9,6 @@ if TYPE_CHECKING:
     from jaxml.clustering import kmeans
     from jaxml.descent import descend, sweep
     from jaxml.fitting import fit, minimizer
-    from jaxml.gradcheck import check_gradient
     from jaxml.inference import standard_errors
     from jaxml.objective import Objective
     from jaxml.resampling import bootstrap, fit_groups
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from jaxml.results.studies import Fits, LearningCurve, Selection, Validation
     from jaxml.results.sweep import Sweep
     from jaxml.selection import cross_validate, learning_curve, select_features
+    from jaxml.tools.check_gradient import assert_gradient, check_gradient
 
 # Names load on first use, so that `jaxml --help` and `jaxml predict` do not wait for JAX.
 _MODULES = {
@@ -30,7 +30,6 @@ _MODULES = {
     "results.clusters": "Clustering",
     "descent": "descend sweep",
     "fitting": "fit minimizer",
-    "gradcheck": "check_gradient",
     "inference": "standard_errors",
     "results.model": "Model",
     "objective": "Objective",
@@ -42,6 +41,7 @@ _MODULES = {
     "results.sweep": "Sweep",
     "selection": "cross_validate learning_curve select_features",
     "results.storage": "load",
+    "tools.check_gradient": "assert_gradient check_gradient",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 __all__ = sorted(_HOMES)  # pyright: ignore[reportUnsupportedDunderAll]

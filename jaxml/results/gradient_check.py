@@ -1,37 +1,109 @@
 """What a comparison of gradients found."""
 
+import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxml.results.printing import MOST_LINES, lines, table
 
+WORST_SHOWN = 10
+
+
+class Leaf(NamedTuple):
+    """One array of θ, and where its entries lie in the flat vector."""
+
+    name: str
+    shape: tuple[int, ...]
+    start: int
+
+    @property
+    def entries(self) -> slice:
+        return slice(self.start, self.start + math.prod(self.shape))
+
+
+class LeafCheck(NamedTuple):
+    """How one array of θ fared."""
+
+    name: str
+    shape: tuple[int, ...]
+    status: str
+    wrong: int  # how many of its entries were found at fault
+    error: float  # its largest relative disagreement
+
+
+class EntryNames(Sequence[str]):
+    """The names of θ's entries, such as theta['w'][2, 0], each written only when asked for."""
+
+    def __init__(self, leaves: Sequence[Leaf]) -> None:
+        self.leaves = leaves
+
+    def __len__(self) -> int:
+        return self.leaves[-1].entries.stop
+
+    def __getitem__(self, index: Any) -> Any:
+        place = range(len(self))[index]
+        if isinstance(place, range):
+            return [self[j] for j in place]
+        leaf = self.leaves[bisect_right(self.leaves, place, key=lambda leaf: leaf.start) - 1]
+        if not leaf.shape:
+            return leaf.name
+        return f"{leaf.name}{[int(i) for i in np.unravel_index(place - leaf.start, leaf.shape)]}"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | EntryNames) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        if len(self) <= MOST_LINES:
+            return repr(list(self))
+        return f"[{self[0]!r}, …, {self[-1]!r}]"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GradientCheck:
-    """jax.grad beside the hand formula and finite differences, entry by entry."""
+    """jax.grad beside the hand formula and finite differences. The arrays are flat."""
 
     status: str  # "passed", "failed" or "inconclusive"
     wrong: np.ndarray  # flat indices of the entries at fault
-    autodiff: np.ndarray
+    autodiff: np.ndarray | None  # None with autodiff=False
     formula: np.ndarray | None
-    numeric: np.ndarray | None  # None in a result's cross-check, which takes no differences
+    numeric: np.ndarray | None  # NaN where a direction stood in; None in a result's cross-check
     error: float  # the largest disagreement, relative to its entry's size
     names: Sequence[str]
     note: str = ""
+    leaves: Sequence[LeafCheck] = ()
+    worst: Sequence[int] = ()  # the flat indices that a long summary shows, worst first
 
     def __bool__(self) -> bool:
         return self.status == "passed"
 
     def __repr__(self) -> str:
+        title = f"Gradient check {self.status} (largest relative error {self.error:.1e})"
+        return lines(title, self._leaf_table(), self._entry_table(), self.note)
+
+    def _leaf_table(self) -> str:
+        if not self.leaves or (len(self.leaves) == 1 and len(self.names) <= MOST_LINES):
+            return ""
+        rows = [
+            [leaf.name, str(leaf.shape), leaf.status, leaf.wrong, f"{leaf.error:.1e}"]
+            for leaf in self.leaves
+        ]
+        return table(["leaf", "shape", "status", "wrong", "error"], rows, most=len(rows))
+
+    def _entry_table(self) -> str:
         columns = {"autodiff": self.autodiff, "formula": self.formula, "numeric": self.numeric}
         columns = {name: np.ravel(c) for name, c in columns.items() if c is not None}
+        shown, heading = range(len(self.names)), "entry"
+        if len(self.names) > MOST_LINES and self.leaves:
+            shown, heading = self.worst, "worst entries"
+        elif len(self.names) > MOST_LINES and len(self.wrong):
+            shown = self.wrong
         wrong = set(self.wrong.tolist())
-        shown = self.wrong if wrong and len(self.names) > MOST_LINES else range(len(self.names))
-        rows = (
-            [self.names[j], *(c[j] for c in columns.values()), "← wrong" * (j in wrong)]
+        rows = [
+            [self.names[j], *(c[j] for c in columns.values()), "← wrong" if j in wrong else ""]
             for j in shown
-        )
-        title = f"Gradient check {self.status} (largest relative error {self.error:.1e})"
-        return lines(title, table(["entry", *columns, ""], rows), self.note)
+        ]
+        return table([heading, *columns, ""], rows) if rows else ""

@@ -1,0 +1,1 @@
+"""What stands between a solver's proposal and a result."""

@@ -1,0 +1,1 @@
+"""A gradient against finite differences and a hand formula."""

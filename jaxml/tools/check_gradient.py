@@ -1,0 +1,147 @@
+"""check_gradient and assert_gradient: jax.grad against a hand formula and finite differences."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxml import devices, gradcheck, problem
+from jaxml.checks.gradients import functions, verdict
+from jaxml.checks.gradients.parameters import take_apart
+from jaxml.checks.gradients.subject import Subject
+from jaxml.columns import inputs
+from jaxml.objective import Objective, concrete
+from jaxml.results.gradient_check import GradientCheck
+
+
+def check_gradient(
+    J: Any,
+    formula: Callable[..., Any] | None = None,
+    theta: Any = None,
+    *,
+    args: Sequence[Any] = (),
+    has_aux: bool = False,
+    order: int = 1,
+    autodiff: bool = True,
+    seed: int = 0,
+) -> GradientCheck:
+    """Compare jax.grad(J) with a hand-derived formula and with (J(θ + h) − J(θ − h)) / 2h.
+
+    J is a cost, whose own formula and a fixed θ are the defaults, or a function `J(theta, *args)`
+    of any pytree. It is traced in the precision that it was written in and checked in float64.
+    Leaves that are not floats are held fixed. `formula(theta, *args)` returns θ's structure.
+
+    J may return an array or a pytree if there is no formula, and `(value, anything)` with
+    `has_aux`. `order=2` also checks second derivatives. `autodiff=False` compares the formula with
+    finite differences alone, for a J in plain NumPy. `seed` picks the directions.
+
+    The check fails on entries that are off by 0.1% or are NaN, and is inconclusive where an error
+    of that size could hide: at a minimum, at a kink, or under rounding.
+
+    >>> check_gradient(lambda t: (t**3).sum(), lambda t: 3 * t**2, [1.0, 2.0]).status
+    'passed'
+    """
+    x64 = bool(jax.enable_x64.value)
+    with devices.together(getattr(J, "mesh", None) if isinstance(J, Objective) else None):
+        _check_arguments(J, formula, theta, args, has_aux, order, autodiff)
+        random = np.random.default_rng(inputs.whole("seed", seed, least=0))
+    with devices.precise():
+        if isinstance(J, Objective):
+            subject = _cost(J, formula, theta, autodiff)
+        elif autodiff:
+            subject = functions.differentiated(
+                J, formula, take_apart(theta), args=args, has_aux=has_aux, x64=x64, random=random
+            )
+        else:
+            assert formula is not None
+            subject = functions.undifferentiated(
+                J, formula, take_apart(theta), args=args, has_aux=has_aux, x64=x64
+            )
+        return verdict.judge(subject, order=order, random=random)
+
+
+def assert_gradient(
+    J: Any,
+    formula: Callable[..., Any] | None = None,
+    theta: Any = None,
+    *,
+    args: Sequence[Any] = (),
+    has_aux: bool = False,
+    order: int = 1,
+    autodiff: bool = True,
+    seed: int = 0,
+) -> None:
+    """`check_gradient` for a test: raise AssertionError, with the whole summary, unless it passes.
+
+    >>> assert_gradient(lambda t: (t**3).sum(), lambda t: 3 * t**2, [1.0, 2.0])
+    """
+    __tracebackhide__ = True  # pytest then points at the caller's line
+    check = check_gradient(
+        J, formula, theta, args=args, has_aux=has_aux, order=order, autodiff=autodiff, seed=seed
+    )
+    if not check:
+        raise AssertionError(str(check))
+
+
+def _check_arguments(
+    J: Any, formula: Any, theta: Any, args: Any, has_aux: Any, order: Any, autodiff: Any
+) -> None:
+    if not callable(J):
+        raise ValueError(f"J must be a cost or a function of theta, not {type(J).__name__}")
+    # A model, such as one from Equinox, is a θ that can be called.
+    is_model = theta is None and any(hasattr(leaf, "shape") for leaf in jax.tree.leaves(formula))
+    if formula is not None and (not callable(formula) or (is_model and not isinstance(J, Objective))):
+        raise ValueError(
+            "the second argument is formula, a function of theta that returns the gradient;"
+            " to pass the point, name it: check_gradient(J, theta=…)"
+        )
+    if not isinstance(args, tuple | list):
+        raise ValueError(f"args must be a tuple, such as (X, y) or (X,), not {type(args).__name__}")
+    inputs.choice("has_aux", has_aux, [False, True])
+    inputs.choice("autodiff", autodiff, [False, True])
+    if inputs.whole("order", order) > 2:
+        raise ValueError(f"order must be 1 or 2, not {order}")
+    if order == 2 and not autodiff:
+        raise ValueError("order=2 checks JAX's second derivatives, so it needs autodiff=True")
+    if isinstance(J, Objective):
+        if args or has_aux:
+            raise ValueError("args and has_aux are for plain functions; a cost holds its own data")
+    elif theta is None:
+        raise ValueError("a plain function needs a point to be checked at: pass theta=")
+    elif formula is None and not autodiff:
+        raise ValueError("autodiff=False leaves nothing to check without a formula")
+
+
+def _cost(J: Objective, formula: Any, theta: Any, autodiff: bool) -> Subject:
+    """A cost, which knows its own formula, the units of its entries and the size of its rounding."""
+    J = concrete(J, "check_gradient")
+    with devices.together(J.mesh):
+        point, _ = problem.starting_point(J, theta, "theta")
+    sizes = gradcheck._term_sizes(J)
+    if theta is None:
+        point = gradcheck._seeded_point(J, sizes)
+    target = problem.Problem.of(J).over_theta(J)
+    parameters = take_apart(point)
+    by_hand = rounding = None
+    if J.loss.derivative is not None:
+        beta = J.to_basis(point)
+        by_hand = J.formula
+        rounding = 1e-13 * gradcheck._size(J, beta, point, J.by_hand(beta, point)[1], sizes)
+    if formula is not None:
+        by_hand = functions.flat_formula(formula, parameters, args=(), x64=True, eager_x64=True)
+    if by_hand is None and not autodiff:
+        raise ValueError("autodiff=False leaves nothing to check without a formula")
+    slope = jax.jit(problem.Problem.slope)
+    bend = jax.jit(lambda target, x, along: jax.jvp(target.slope, (x,), (along,))[1][1])
+    return Subject(
+        theta=point,
+        names=J.names,
+        leaves=parameters.leaves,
+        values=lambda points: problem.values(target, np.array(list(points))),
+        autodiff=(lambda x: np.asarray(slope(target, x)[1])) if autodiff else None,
+        curvature=lambda x, along: np.asarray(bend(target, x, along)),
+        formula=by_hand,
+        units=abs(point) + 1 / np.where(sizes > 0, sizes, 1),
+        rounding=rounding,
+    )
