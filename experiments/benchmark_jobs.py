@@ -320,6 +320,40 @@ def gradient_check(m, n):
     return Job(lambda: jaxml.check_gradient(jaxml.logistic(X, labels)).autodiff)
 
 
+def network_gradient_check(*widths):
+    from jax.test_util import check_grads
+
+    random = np.random.default_rng(0)
+    X = jnp.asarray(random.normal(size=(32, widths[0])), jnp.float32)
+    labels = jnp.asarray(random.integers(widths[-1], size=32))
+    layers = [
+        (
+            np.float32(random.normal(size=(m, n)) / np.sqrt(m)),
+            np.float32(random.normal(size=n) / 10),
+        )
+        for m, n in zip(widths, widths[1:], strict=False)
+    ]
+
+    def loss(layers):
+        hidden = X
+        for w, b in layers[:-1]:
+            hidden = jax.nn.relu(hidden @ w + b)
+        scores = hidden @ layers[-1][0] + layers[-1][1]
+        return optax.softmax_cross_entropy_with_integer_labels(scores, labels).mean()
+
+    def ours():
+        jax.clear_caches()  # a check is run once, so compilation counts on both sides
+        jaxml.assert_gradient(loss, theta=layers)
+        return np.ones(1)
+
+    def theirs():
+        jax.clear_caches()
+        check_grads(loss, (layers,), order=1, modes=["rev"], atol=np.inf)  # no false alarm ends it
+        return np.ones(1)
+
+    return Job(ours, {"check_grads": theirs})
+
+
 def minimizer(m, n):
     X, _, labels = synthetic(m, n)
     slope = jax.jit(jax.grad(lambda lam, J: jaxml.minimizer(J.replace(lam=lam)).sum()))
@@ -410,6 +444,7 @@ add("bootstrap, 1,000 draws of 2,000 × 8", bootstrap, 2000, 8, 1000)
 add("learning curve, 50,000 × 20", learning_curve, 50_000, 20)
 add("select features, 5,000 × 20", selection, 5000, 20)
 add("check gradient, 10,000 × 20", gradient_check, 10_000, 20)
+add("check gradient, network of 85,000 parameters", network_gradient_check, 64, 256, 256, 10, targets=(0.5, 1))
 add("gradient of minimizer, 10,000 × 20", minimizer, 10_000, 20)
 add("command, 1,000,000 × 10; peer gives the same report", command, 1_000_000, 10, "all", targets=(1, 2))
 add("command, 1,000,000 × 10; peer gives coefficients only", command, 1_000_000, 10, targets=(1, 2))

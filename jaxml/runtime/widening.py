@@ -20,6 +20,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 # What these return depends on the width of their floats, or comes from code that JAX cannot see.
@@ -69,6 +70,7 @@ class Digits:
     def __init__(self) -> None:
         self.arrays: dict[int, np.ndarray] = {}
         self.scalars: set[float] = set(ERF_FACTORS)
+        self.largest_error = 0.0  # relative, among the half-precision numbers that were not found
 
     def add(self, value: Any) -> None:
         if isinstance(value, float):
@@ -100,11 +102,19 @@ class Digits:
 
     def _restore_scalar(self, rounded: np.ndarray, exact: np.ndarray) -> np.ndarray:
         # 0, 1 and the like are mostly themselves, even where 1 − 1e-12 also rounds to one of them.
-        if np.iscomplexobj(exact) or not np.isfinite(exact) or math.frexp(exact)[0] * 16 % 1 == 0:
+        if np.iscomplexobj(exact) or not np.isfinite(exact) or _has_few_bits(float(exact), 3):
             return exact
         known = np.array(list(self.scalars))
         originals = known[known.astype(rounded.dtype) == abs(rounded)]
-        return np.asarray(np.copysign(originals[0], exact)) if len(originals) == 1 else exact
+        if len(originals) == 1:
+            return np.asarray(np.copysign(originals[0], exact))
+        if rounded.itemsize < 4 and not float(exact).is_integer():
+            self.largest_error = max(self.largest_error, float(jnp.finfo(rounded.dtype).eps))
+        return exact
+
+
+def _has_few_bits(number: float, bits: int) -> bool:
+    return (math.frexp(number)[0] * 2**bits).is_integer()
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,13 +150,12 @@ def trace(
     function: Callable[..., Any], *examples: Any, x64: bool, digits: Digits | None = None
 ) -> Program:
     """Trace `function` as a user whose setting is `x64` runs it. Related traces share `digits`."""
-    reachable = list(_reachable(function))
     digits = digits or Digits()
     given = jax.tree.map(lambda leaf: leaf if hasattr(leaf, "dtype") else np.array(leaf), examples)
     found = _trace_in_64_bits(function, given)
     if not x64:
-        _release(reachable)
-    for value in reachable:
+        release(function)
+    for value in _reachable(function):
         digits.add(value)
     if found is not None:
         for value in _constants(found[0]):
@@ -154,7 +163,13 @@ def trace(
         draws = any(step.primitive.name in DRAWS for step in _steps(found[0].jaxpr))
         if not any(map(is_narrow, jax.tree.leaves(given))) and (x64 or not draws):
             return _program(*found, Replay(digits, x64=True))
-    return _program(*_trace(function, given, x64=x64), Replay(digits, x64=x64))
+    try:
+        return _program(*_trace(function, given, x64=x64), Replay(digits, x64=x64))
+    except TypeError:
+        if not x64:
+            raise
+    # It ran in 32 bits before the user turned 64-bit mode on, and its arrays are stuck in them.
+    return _program(*_trace(function, given, x64=False), Replay(digits, x64=False))
 
 
 def _trace_in_64_bits(function: Callable[..., Any], given: Any) -> tuple[ClosedJaxpr, Any] | None:
@@ -191,11 +206,12 @@ def _map_programs(function: Callable[[Any], Any], value: Any) -> Any:
     return tuple(parts) if type(value) is tuple else type(value)(*parts)
 
 
-def _release(reachable: list[Any]) -> None:
-    """Leave no NumPy array stuck in 64 bits, which would break the user's next call in 32.
+def release(function: Any) -> None:
+    """Leave none of a function's NumPy arrays stuck in 64 bits, which breaks its next call in 32.
 
-    JAX converts an array once, and reuses the result in either mode for as long as a trace holds it.
+    JAX converts an array once, and reuses the result in either mode while any trace holds it.
     """
+    reachable = list(_reachable(function))
     arrays = [value for value in reachable if type(value) is np.ndarray]
     jitted = [value for value in reachable if isinstance(value, jax.stages.Wrapped)]
 
@@ -263,7 +279,7 @@ class Replay:
         return self.run(traced.jaxpr, self.constants(traced), *args)
 
     def _constant(self, value: Any, aval: Any) -> Any:
-        if isinstance(value, jax.core.Tracer):
+        if isinstance(value, Tracer):
             return _cast(value, wide(aval.dtype))
         if not isinstance(value, jax.Array | np.ndarray | np.generic | int | float | complex):
             return value
@@ -321,7 +337,9 @@ class Replay:
         avals, free = [var.aval for var in step.invars], _differentiable(step)
 
         def push(primals: list[Any], tangents: list[Any]) -> tuple[Any, Any]:
-            results, pushed = jax.jvp(_of_free(step, primals), ([primals[i] for i in free],), (tangents,))
+            results, pushed = jax.jvp(
+                _of_free(step, primals), ([primals[i] for i in free],), (tangents,)
+            )
             return results, [t if _is_inexact(t) else None for t in pushed]
 
         def rule(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
@@ -365,6 +383,7 @@ class Replay:
 
 
 def _aval(var: Any) -> Any:
+    """A variable's type, whose shape and dtype JAX's own annotations leave out."""
     return var.aval
 
 
@@ -398,7 +417,7 @@ def _is_threshold(step: JaxprEqn, operands: list[Any]) -> bool:
     if any(_is_inexact(var.aval) for var in step.outvars):
         return False
     return any(
-        isinstance(var, Literal) and var.aval.dtype == np.float32 and np.float32(x) != x
+        isinstance(var, Literal) and _aval(var).dtype == np.float32 and np.float32(x) != x
         for var, x in zip(step.invars, operands, strict=True)
     )
 

@@ -13,6 +13,7 @@ from jaxml.checks.gradients.subject import Subject
 from jaxml.columns import inputs
 from jaxml.objective import Objective, concrete
 from jaxml.results.gradient_check import GradientCheck
+from jaxml.runtime import widening
 
 
 def check_gradient(
@@ -43,7 +44,7 @@ def check_gradient(
     'passed'
     """
     x64 = bool(jax.enable_x64.value)
-    with devices.together(getattr(J, "mesh", None) if isinstance(J, Objective) else None):
+    with devices.together(J.mesh if isinstance(J, Objective) else None):
         _check_arguments(J, formula, theta, args, has_aux, order, autodiff)
         random = np.random.default_rng(inputs.whole("seed", seed, least=0))
     with devices.precise():
@@ -58,7 +59,10 @@ def check_gradient(
             subject = functions.undifferentiated(
                 J, formula, take_apart(theta), args=args, has_aux=has_aux, x64=x64
             )
-        return verdict.judge(subject, order=order, random=random)
+        check = verdict.judge(subject, order=order, random=random)
+    if not x64 and not isinstance(J, Objective):
+        widening.release((J, formula, args))
+    return check
 
 
 def assert_gradient(
@@ -91,7 +95,9 @@ def _check_arguments(
         raise ValueError(f"J must be a cost or a function of theta, not {type(J).__name__}")
     # A model, such as one from Equinox, is a θ that can be called.
     is_model = theta is None and any(hasattr(leaf, "shape") for leaf in jax.tree.leaves(formula))
-    if formula is not None and (not callable(formula) or (is_model and not isinstance(J, Objective))):
+    if formula is not None and (
+        not callable(formula) or (is_model and not isinstance(J, Objective))
+    ):
         raise ValueError(
             "the second argument is formula, a function of theta that returns the gradient;"
             " to pass the point, name it: check_gradient(J, theta=…)"
@@ -114,7 +120,7 @@ def _check_arguments(
 
 
 def _cost(J: Objective, formula: Any, theta: Any, autodiff: bool) -> Subject:
-    """A cost, which knows its own formula, the units of its entries and the size of its rounding."""
+    """A cost, which knows its own formula, its entries' units and the size of its rounding."""
     J = concrete(J, "check_gradient")
     with devices.together(J.mesh):
         point, _ = problem.starting_point(J, theta, "theta")

@@ -16,6 +16,12 @@ SHORT_POWER = -9  # only steps below this can speak of a kink at θ itself
 FLAT_POWER = -11  # J must stay level at least this far, which float32 rounding does not
 
 
+def spread(random: np.random.Generator, shape: int | tuple[int, ...]) -> np.ndarray:
+    """Seeded numbers of either sign. None is near zero, where it would hide its entry."""
+    draws = random.uniform(-0.5, 0.5, shape)
+    return np.asarray(draws + np.copysign(0.5, draws))
+
+
 class Slope(NamedTuple):
     """A measured slope."""
 
@@ -112,8 +118,14 @@ def along_direction(ladder: Ladder, wanted: float) -> Slope:
     return slope._replace(kink=ladder.kinked and slope.doubt > wanted)
 
 
-def along_entry(ladder: Ladder, claimed: float, *, highest: int, thorough: bool) -> Slope:
-    """One entry's slope. Unless a few steps bear out the claim, every step gets a hearing."""
+def along_entry(
+    ladder: Ladder, claimed: float, *, highest: int, negligible: float, thorough: bool
+) -> Slope:
+    """One entry's slope. Unless a few steps bear out the claim, every step gets a hearing.
+
+    `highest` is the power of the longest step, and a slope below `negligible` counts as zero.
+    If not `thorough`, a few steps may also refute the claim.
+    """
     for low, high in (FIRST_POWER, FIRST_POWER), (FIRST_POWER - 3, FIRST_POWER + 8):
         ladder.reach(low)
         ladder.reach(high)
@@ -121,6 +133,9 @@ def along_entry(ladder: Ladder, claimed: float, *, highest: int, thorough: bool)
         agrees = abs(slope.value - claimed) <= TOLERANCE / 10 * abs(claimed)
         if slope.doubt < TOLERANCE / 100 * abs(slope.value) and (agrees or not thorough):
             return slope
+        level = _level(ladder)
+        if level is not None and level.doubt < negligible:
+            return level
     ladder.reach(LOWEST_POWER)
     ladder.reach(highest)
     slope, level = _sloping(ladder, claimed), _level(ladder)
@@ -154,7 +169,12 @@ def _sloping(ladder: Ladder, claimed: float) -> Slope | None:
     rivals = np.where(usable, gaps + ladder.doubts, np.inf)
     if gaps[best] > TOLERANCE * abs(claimed) and rivals.min() < gaps[best] / 2:
         return ladder.at(rivals.argmin())._replace(disputed=True)
-    return ladder.at(best)
+    # Three steps can agree by luck. The shorter ones show how much noise there really is in J.
+    strays = abs(ladder.slopes - ladder.slopes[best]) * RATIO ** (
+        ladder.powers - ladder.powers[best]
+    )
+    noise = np.nanmax(strays[: best + 1])
+    return Slope(value=ladder.slopes[best], doubt=max(ladder.doubts[best], noise))
 
 
 def _level(ladder: Ladder) -> Slope | None:

@@ -7,7 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 
+from jaxml.checks.gradients.differences import spread
 from jaxml.checks.gradients.parameters import Parameters
 from jaxml.checks.gradients.subject import Subject, Vector
 from jaxml.results.gradient_check import EntryNames
@@ -76,7 +78,9 @@ def differentiated(
     autodiff(parameters.flat)
     by_hand = None
     if formula is not None:
-        by_hand = flat_formula(formula, parameters, args=args, x64=x64, eager_x64=forward.replay.x64)
+        by_hand = flat_formula(
+            formula, parameters, args=args, x64=x64, eager_x64=forward.replay.x64
+        )
     return Subject(
         theta=parameters.flat,
         names=EntryNames(parameters.leaves),
@@ -87,6 +91,7 @@ def differentiated(
         formula=by_hand,
         narrow=forward.has_narrow_floats() or _any_narrow([floats, args]),
         bottlenecks=sorted({*forward.bottlenecks(), *backward.bottlenecks()}),
+        constant_error=forward.replay.digits.largest_error,
         remark=remark,
     )
 
@@ -102,7 +107,7 @@ def undifferentiated(
 ) -> Subject:
     """A J that is only ever called, so that it may be written in NumPy or in plain Python."""
     outputs = _outputs(J, parameters, args, has_aux)
-    evaluate = _in_float64(outputs, parameters, x64=x64, eager_x64=True)
+    evaluate, ran_in_x64 = _in_float64(outputs, parameters, x64=x64, eager_x64=True)
     if evaluate(parameters.flat).size != 1:
         raise _needs_scalar(outputs(parameters.split(parameters.flat)))
 
@@ -119,7 +124,7 @@ def undifferentiated(
         values=lambda points: np.array([value(point) for point in points]),
         autodiff=None,
         curvature=None,
-        formula=flat_formula(formula, parameters, args=args, x64=x64, eager_x64=True),
+        formula=flat_formula(formula, parameters, args=args, x64=x64, eager_x64=ran_in_x64),
         narrow=_any_narrow([parameters.floats, args]),
     )
 
@@ -132,18 +137,16 @@ def flat_formula(
     x64: bool,
     eager_x64: bool,
 ) -> Callable[[Vector], Vector]:
-    """The user's formula, from a flat θ to a flat gradient."""
+    """The user's formula, from a flat θ to a flat gradient.
+
+    `x64` is the user's setting of 64-bit mode. `eager_x64` is the one that J ran under, which a
+    formula in NumPy must share for a key to draw the same numbers in both.
+    """
 
     def gradient(floats: list[Any]) -> list[Any]:
         return parameters.floats_of(formula(parameters.tree(floats), *args))
 
-    return _in_float64(gradient, parameters, x64=x64, eager_x64=eager_x64)
-
-
-def spread(random: np.random.Generator, shape: Any) -> np.ndarray:
-    """Seeded numbers of either sign. None is near zero, where it would hide its entry."""
-    draws = random.uniform(-0.5, 0.5, shape)
-    return np.asarray(draws + np.copysign(0.5, draws))
+    return _in_float64(gradient, parameters, x64=x64, eager_x64=eager_x64)[0]
 
 
 def _outputs(J: Any, parameters: Parameters, args: Sequence[Any], has_aux: bool) -> OfFloats:
@@ -196,7 +199,7 @@ def _needs_scalar(outputs: list[Any]) -> ValueError:
 
 def _compiled(program: widening.Program, parameters: Parameters) -> Callable[..., Vector]:
     """One compiled program, from a flat θ and any further arguments to flat results."""
-    if any(isinstance(constant, jax.core.Tracer) for constant in program.constants):
+    if any(isinstance(constant, Tracer) for constant in program.constants):
         raise ValueError("J closes over a traced value; call this outside jit and grad")
     constants = jax.device_put(program.constants)
 
@@ -210,8 +213,8 @@ def _compiled(program: widening.Program, parameters: Parameters) -> Callable[...
 
 def _in_float64(
     function: OfFloats, parameters: Parameters, *, x64: bool, eager_x64: bool
-) -> Callable[[Vector], Vector]:
-    """A function that may be written in NumPy or in JAX. NumPy needs only a θ in float64."""
+) -> tuple[Callable[[Vector], Vector], bool]:
+    """A function in NumPy, which needs only a θ in float64, or in JAX; and the mode it runs in."""
 
     def eagerly(theta: Vector) -> list[Any]:
         with jax.enable_x64(eager_x64):
@@ -220,15 +223,16 @@ def _in_float64(
     failure = None
     try:
         if not any(isinstance(result, jax.Array) for result in eagerly(parameters.flat)):
-            return lambda theta: _flat(eagerly(theta))
+            return lambda theta: _flat(eagerly(theta)), eager_x64
     except Exception as error:  # JAX code may need JAX arrays, or its own precision
         failure = error
     try:
-        return _compiled(widening.trace(function, parameters.floats, x64=x64), parameters)
+        program = widening.trace(function, parameters.floats, x64=x64)
     except Exception:  # a mixture of the two, which can only be called
         if failure is not None:
             raise failure from None
-        return lambda theta: _flat(eagerly(theta))
+        return lambda theta: _flat(eagerly(theta)), eager_x64
+    return _compiled(program, parameters), program.replay.x64
 
 
 def _flat(arrays: list[Any]) -> Vector:

@@ -9,8 +9,7 @@ from enum import IntEnum
 import numpy as np
 
 from jaxml.checks.gradients import differences
-from jaxml.checks.gradients.differences import TOLERANCE, Ladder, Slope
-from jaxml.checks.gradients.functions import spread
+from jaxml.checks.gradients.differences import TOLERANCE, Ladder, Slope, spread
 from jaxml.checks.gradients.subject import Subject, Vector
 from jaxml.runtime import progress
 
@@ -18,7 +17,9 @@ SMALL = 100  # a θ of so few entries is judged entry by entry
 SMALL_IN_FLOAT64 = 1000  # a function that is written in float64 is seldom a costly network
 BAND, MOST_BANDS = 32.0, 4  # a group holds entries of like effect, so that none drowns another
 MOST_FAULTS = 100  # that are located in one leaf
-PATIENCE = 40  # measurements in a leaf before the first fault, and for each one: two halvings' worth
+PATIENCE = (
+    40  # measurements in a leaf before the first fault, and for each one: two halvings' worth
+)
 
 
 class Finding(IntEnum):
@@ -30,6 +31,7 @@ class Finding(IntEnum):
     WRONG = 3
     KINK = 4
     ROUNDING = 5
+    HALF_PRECISION = 6
 
 
 class Search:
@@ -49,9 +51,9 @@ class Search:
         self.units = _units(subject, self.strict)
         self.effects = np.where(np.isfinite(claimed), abs(claimed) * self.units, 0)
         self.scale = max(self.effects.max(), least_scale)
-        self.leaf_scales = np.zeros(size)  # for each entry, the largest effect in its leaf
+        self.leaf_scales = np.zeros(size)  # for each entry, the effect of its whole leaf
         for leaf in subject.leaves:
-            self.leaf_scales[leaf.entries] = self.effects[leaf.entries].max(initial=0)
+            self.leaf_scales[leaf.entries] = np.hypot.reduce(self.effects[leaf.entries], initial=0)
         self.findings = np.full(size, Finding.UNSEEN, np.int8)
         self.numeric = np.full(size, np.nan)  # only for entries that were measured alone
         self.doubts = np.zeros(size)  # likewise
@@ -77,8 +79,11 @@ class Search:
         entries, unit = np.array([entry]), self.units[entry]
         claimed = self.claimed[entry] * unit
         highest = differences.HIGHEST_POWER if self.subject.units is None else 1
+        negligible = 0 if self.strict or claimed else 1e-6 * self.scale
         ladder = Ladder(self.subject, self.centre, entries, np.array([unit]))
-        slope = differences.along_entry(ladder, claimed, highest=highest, thorough=thorough)
+        slope = differences.along_entry(
+            ladder, claimed, highest=highest, negligible=negligible, thorough=thorough
+        )
         gap = abs(slope.value - claimed)
         self.numeric[entry] = slope.value / unit
         self.doubts[entry] = slope.doubt / unit
@@ -127,7 +132,7 @@ class Search:
 
     def _bands(self, entries: np.ndarray) -> list[np.ndarray]:
         """A leaf's entries in groups by the size of their effect, the largest first."""
-        ratios = self.leaf_scales[entries] / self.effects[entries]
+        ratios = self.effects[entries].max(initial=0) / self.effects[entries]
         ranks = np.fmin(np.floor(np.log(ratios) / np.log(BAND)), MOST_BANDS - 1)
         return [entries[ranks == rank] for rank in range(MOST_BANDS) if (ranks == rank).any()]
 
@@ -138,9 +143,9 @@ class Search:
         size = float(np.sqrt(np.sum(effects**2)))
         # Enough to show a fault in the smallest entry, but not the float32 constants in a rule.
         allowed = TOLERANCE * abs(effects).min() + 3e-7 * size
-        allowed = max(allowed, 1e-8 * (self.leaf_scales[group[0]] or self.scale))
+        allowed = max(allowed, 1e-9 * (self.leaf_scales[group[0]] or self.scale))
         ladder = Ladder(self.subject, self.centre, group, direction)
-        slope = differences.along_direction(ladder, wanted=max(allowed, 1e-11 * self.scale))
+        slope = differences.along_direction(ladder, wanted=allowed)
         gap = abs(slope.value - effects.sum())
         disagrees = gap > allowed + 3 * slope.doubt
         self.errors[group] = 0

@@ -25,4 +25,5 @@ class Subject:
     rounding: Vector | None = None  # how far rounding can part the formula from autodiff at θ
     narrow: bool = False  # written in floats of fewer than 64 bits, as the formula may be too
     bottlenecks: Sequence[str] = ()  # operations that could not be widened
+    constant_error: float = 0  # relative, of the constants that J holds in half precision
     remark: Callable[[], str] | None = None  # what else may explain a failure

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxml.checks.gradients.differences import TOLERANCE
-from jaxml.checks.gradients.functions import spread
+from jaxml.checks.gradients.differences import TOLERANCE, spread
 from jaxml.checks.gradients.search import MOST_FAULTS, Finding, Search
 from jaxml.checks.gradients.subject import Subject, Vector
 from jaxml.results.gradient_check import WORST_SHOWN, GradientCheck, LeafCheck
@@ -16,6 +15,7 @@ SETTLED = (Finding.CONFIRMED, Finding.NEGLIGIBLE, Finding.WRONG)
 CAUSES = {
     Finding.KINK: "J has a kink there",
     Finding.ROUNDING: "it is lost in rounding",
+    Finding.HALF_PRECISION: "it is off, but J's constants in half precision may explain that",
     Finding.UNSEEN: "a direction through it disagrees, yet no single entry was found wrong",
 }
 
@@ -86,6 +86,9 @@ def _check(
         if autodiff is not None and formula is not None:
             _compare_formula(search, formula)
     findings = search.findings
+    wrong = findings == Finding.WRONG
+    if wrong.any() and np.median(search.errors[wrong]) < 4 * subject.constant_error:
+        findings[wrong] = Finding.HALF_PRECISION
     # Zero by every route is right, but only other entries can show that 0.1% would be noticed.
     if not (findings == Finding.CONFIRMED).any() and confirmed_scale == 0:
         findings[findings == Finding.NEGLIGIBLE] = Finding.ROUNDING
@@ -128,7 +131,7 @@ def _compare_formula(search: Search, formula: Vector) -> None:
     differs = apart > allowed
     _look_for_kinks(search, differs, apart)
     smooth = findings != Finding.KINK
-    agreed = (apart <= FORMULA_TOLERANCE * size) & (rounding <= TOLERANCE * size)
+    agreed = (apart <= FORMULA_TOLERANCE * size) & (rounding < TOLERANCE * size)
     findings[agreed & (findings == Finding.ROUNDING)] = Finding.CONFIRMED
     # A formula that may be off by more than the tolerance is not confirmed, unless that is nothing
     # beside the other entries.
