@@ -3,10 +3,11 @@
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import output
 from jax.test_util import check_grads
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, load_digits
 
 import jaxml
 from jaxml.plot import COLOURS
@@ -72,6 +73,96 @@ for name, counts in zip(CHECKERS, sum(rejected.values()).T, strict=True):
         f"{name}: rejects {counts[:-1].sum()} of {2 * TRIALS * len(counts[:-1])} wrong gradients"
         f" and {counts[-1]} of {2 * TRIALS} right ones."
     )
+
+# Networks in float32, as they would be trained. Each is a function of its weights and 16 digits.
+digits = load_digits()
+images, labels = jnp.asarray(digits.data[:16] / 16, jnp.float32), digits.target[:16]
+rows = images.reshape(16, 8, 8)
+
+
+def dense(w):
+    hidden = jax.nn.relu(images @ w)
+    return hidden * jax.random.bernoulli(jax.random.key(0), 0.8, hidden.shape) / 0.8
+
+
+def convolutional(w):
+    maps = jnp.tanh(jax.lax.conv(rows[:, None], w, (1, 1), "VALID"))
+    return maps.reshape(16, -1, 3, 2, 3, 2).max((3, 5)).reshape(16, -1)
+
+
+def recurrent(w):
+    def step(state, row):
+        return jnp.tanh(jnp.concatenate([state, row], 1) @ w), None
+
+    return jax.lax.scan(step, jnp.zeros((16, 24), jnp.float32), rows.swapaxes(0, 1))[0]
+
+
+def attention(w):
+    queries, keys, values = (rows @ w).reshape(16, 8, 3, 2, 8).transpose(2, 0, 1, 3, 4)
+    return jax.nn.standardize(jax.nn.dot_product_attention(queries, keys, values).reshape(16, -1))
+
+
+NETWORKS = {  # the features, the shape of their weights, and how many there are
+    "ReLU and dropout": (dense, (64, 512), 512),
+    "convolution and pooling": (convolutional, (16, 1, 3, 3), 144),
+    "recurrence": (recurrent, (32, 24), 24),
+    "attention": (attention, (8, 48), 128),
+}
+# Each spoils the gradient g of the first weights. Entry j is the one of median size.
+FAULTS = {
+    "none": lambda g, j: g,
+    "no gradient": lambda g, j: 0 * g,
+    "the layer off by 0.1%": lambda g, j: 1.001 * g,
+    "one entry off by 1%": lambda g, j: g.at[np.unravel_index(j, g.shape)].multiply(1.01),
+}
+
+
+def network_loss(features, fault, j):
+    planted = jax.custom_vjp(lambda w: w)
+    planted.defvjp(lambda w: (w, None), lambda _, g: (fault(g, j),))
+
+    @jax.jit
+    def loss(theta):
+        scores = features(planted(theta[0])) @ theta[1]
+        return -jax.nn.log_softmax(scores)[jnp.arange(16), labels].mean()
+
+    return loss
+
+
+def check_grads_status(loss, theta):
+    try:
+        check_grads(loss, (theta,), order=1, modes=["rev"])
+    except AssertionError:
+        return "failed"
+    return "passed"
+
+
+OUTCOMES = {
+    ("right", "passed"): "passed",
+    ("right", "failed"): "false alarm",
+    ("wrong", "passed"): "missed",
+    ("wrong", "failed"): "caught",
+}
+outcomes, located = {}, 0
+print(f"{'Network':25}{'fault':23}{'check_gradient':16}check_grads")
+for network, (features, shape, width) in NETWORKS.items():
+    theta = [np.float32(random.normal(size=s) / np.sqrt(s[0])) for s in (shape, (width, 10))]
+    slopes = abs(np.ravel(jax.grad(network_loss(features, FAULTS["none"], 0))(theta)[0]))
+    j = np.argsort(slopes)[-np.count_nonzero(slopes) // 2]
+    for name, fault in FAULTS.items():
+        loss, truth = network_loss(features, fault, j), "right" if name == "none" else "wrong"
+        check = jaxml.check_gradient(loss, theta=theta)
+        statuses = check.status, check_grads_status(loss, theta)
+        ours, theirs = (OUTCOMES.get((truth, status), status) for status in statuses)
+        outcomes[network, name] = ours, theirs
+        if name == "one entry off by 1%" and check.wrong.tolist() == [j]:
+            located += 1
+        print(f"  {network:23}  {name:21}  {ours:14}  {theirs}")
+
+for name, found in zip(CHECKERS, zip(*outcomes.values(), strict=True), strict=False):
+    counts = (f"{word} {found.count(word)}" for word in ("caught", "missed", "false alarm"))
+    print(f"{name} on networks:", ", ".join(counts))
+print(f"check_gradient names the one wrong entry in {located} of {len(NETWORKS)} networks.")
 
 with output.panels(out / "8_gradient_check.png", 2) as axes:
     for ax, (units, counts) in zip(axes, rejected.items(), strict=True):

@@ -99,6 +99,9 @@ def test_check_gradient_catches_every_mistake_and_accuses_no_right_gradient(run)
     _, defaults, small_step = rejected["Unscaled"].T
     assert defaults[-1] > trials / 2
     assert small_step[-1] == 0 and (small_step[[0, 3]] < trials / 2).all()
+    ours, theirs = zip(*found["outcomes"].values(), strict=True)
+    assert ours == ("passed", "caught", "caught", "caught") * 4 and found["located"] == 4
+    assert "caught" in theirs and ("missed" in theirs or "false alarm" in theirs)
 
 
 def test_a_penalty_for_each_feature_pays_where_some_are_noise(run):

@@ -23,10 +23,11 @@ import numpy as np
 from jax.core import Tracer
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
+BIT_CAST = "bitcast_convert_type"
 # What these return depends on the width of their floats, or comes from code that JAX cannot see.
 FIXED_WIDTH = frozenset(
     {
-        "bitcast_convert_type",
+        BIT_CAST,
         "custom_partitioning",
         "ffi_call",
         "io_callback",
@@ -35,6 +36,8 @@ FIXED_WIDTH = frozenset(
         "random_gamma",
     }
 )
+# These work on bits too, but have a meaning at every width. JAX's iterative solvers use them.
+BY_EXPONENT = {"Frexp": jnp.frexp, "Ldexp": jnp.ldexp}
 DRAWS = frozenset({"random_bits", "random_gamma", "rng_bit_generator", "rng_uniform"})
 ERF_FACTORS = (2 / math.sqrt(math.pi), math.sqrt(math.pi) / 2)  # in JAX's own derivative rules
 MOST_OBJECTS = 20_000  # bounds the search for a function's data, which could reach everything
@@ -291,9 +294,13 @@ class Replay:
         return value if isinstance(value, jax.Array) else np.array(value, wide(aval.dtype))
 
     def _step(self, step: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
-        name = step.primitive.name
+        name = _name(step)
+        if name in BY_EXPONENT:
+            return jax.tree.leaves(BY_EXPONENT[name](*operands))
         if name == "custom_jvp_call":
-            return self._custom_jvp(step, operands)
+            return self._custom_jvp(step, operands, partial(self._call, step.params["call_jaxpr"]))
+        if step.primitive.name == "call_hi_primitive":
+            return self._custom_jvp(step, operands, partial(self._expand, step))
         if name == "custom_vjp_call":
             return self._custom_vjp(step, operands)
         if name == "reduce_precision":
@@ -333,7 +340,18 @@ class Replay:
         """Trace a derivative rule at the types that it was written for, and replay it on `args`."""
         return _program(*_trace(rule, avals, x64=self.x64), self)(*args)
 
-    def _custom_jvp(self, step: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+    def _expand(self, step: JaxprEqn, *operands: Any) -> list[Any]:
+        """A step that stands for a program of simpler ones, as einsum does in newer JAX."""
+        expansion = partial(step.primitive.to_lojax, **step.params)
+        program = _program(*_trace(expansion, [v.aval for v in step.invars], x64=self.x64), self)
+        results = program(*operands)
+        if program.bottlenecks():
+            self.left_narrow.add(_name(step))
+        return list(results)
+
+    def _custom_jvp(
+        self, step: JaxprEqn, operands: list[Any], body: Callable[..., Any]
+    ) -> Sequence[Any]:
         avals, free = [var.aval for var in step.invars], _differentiable(step)
 
         def push(primals: list[Any], tangents: list[Any]) -> tuple[Any, Any]:
@@ -350,7 +368,7 @@ class Replay:
                 for result, tangent in zip(results, pushed, strict=True)
             ]
 
-        function = jax.custom_jvp(lambda *args: self._call(step.params["call_jaxpr"], *args))
+        function = jax.custom_jvp(lambda *args: body(*args))
         function.defjvp(rule)
         return function(*operands)
 
@@ -385,6 +403,12 @@ class Replay:
 def _aval(var: Any) -> Any:
     """A variable's type, whose shape and dtype JAX's own annotations leave out."""
     return var.aval
+
+
+def _name(step: JaxprEqn) -> str:
+    if step.primitive.name == "call_hi_primitive":
+        return type(step.params["_prim"]).__name__
+    return step.primitive.name
 
 
 def _wide_aval(aval: Any) -> Any:
@@ -424,7 +448,7 @@ def _is_threshold(step: JaxprEqn, operands: list[Any]) -> bool:
 
 def _differentiable(step: JaxprEqn) -> list[int]:
     """The operands that a custom rule speaks for: its floats, after what it closes over."""
-    places = range(step.params["num_consts"], len(step.invars))
+    places = range(step.params.get("num_consts", 0), len(step.invars))
     return [i for i in places if _is_inexact(step.invars[i].aval)]
 
 
@@ -463,7 +487,7 @@ def _constants(traced: ClosedJaxpr) -> Iterator[Any]:
 def _bottlenecks(jaxpr: Jaxpr, moving: set[Any], names: set[str]) -> Iterator[str]:
     """Those of the named operations that give a narrow float which depends on `moving`."""
     for step in jaxpr.eqns:
-        name = step.primitive.name
+        name = _name(step)
         moves = [not isinstance(var, Literal) and var in moving for var in step.invars]
         if not any(moves) or name == "random_bits":
             continue

@@ -66,7 +66,7 @@ class MixedPrecisionTransformer(nn.Module):
     @nn.compact
     def __call__(self, tokens):
         x = nn.Embed(17, 8, dtype=jnp.bfloat16)(tokens)
-        x += nn.SelfAttention(2, dtype=jnp.bfloat16)(nn.LayerNorm(dtype=jnp.bfloat16)(x))
+        x += nn.MultiHeadAttention(2, dtype=jnp.bfloat16)(nn.LayerNorm(dtype=jnp.bfloat16)(x))
         return nn.Dense(10, dtype=jnp.bfloat16)(nn.gelu(x, approximate=False).mean(1))
 
 
@@ -200,3 +200,24 @@ def test_an_operation_that_cannot_be_widened_is_named():
     check = jaxml.check_gradient(sine, theta=np.float32([0.3, 1]))
     assert check.status == "inconclusive" and "pure_callback" in str(check)
     assert jaxml.check_gradient(sine, theta=np.float64([0.3, 1])).status == "passed"
+
+
+def test_special_functions_are_judged_though_jax_casts_bits_inside_some():
+    def J(t):
+        return jnp.sum(jax.nn.gelu(t, approximate=False) + jnp.copysign(t**2, t))
+
+    theta, faulty = np.float32([0.3, -1.4, 2]), with_backward(lambda g: g.at[1].multiply(1.001))
+    assert jaxml.check_gradient(jax.scipy.special.log_ndtr, theta=theta).status == "passed"
+    assert jaxml.check_gradient(J, theta=theta).status == "passed"
+    assert jaxml.check_gradient(lambda t: J(faulty(t)), theta=theta).wrong.tolist() == [1]
+
+
+def test_rounding_through_a_bit_cast_is_named():
+    @jax.custom_jvp
+    def truncated(t):
+        bits = jax.lax.bitcast_convert_type(t, jnp.int32)
+        return jax.lax.bitcast_convert_type(bits & -256, jnp.float32)
+
+    truncated.defjvp(lambda t, dt: (truncated(t[0]), dt[0]))
+    check = jaxml.check_gradient(lambda t: jnp.sin(truncated(t)), theta=np.float32([0.3, 1.1]))
+    assert check.status == "inconclusive" and "bitcast_convert_type" in str(check)

@@ -101,6 +101,11 @@ STEPS = {
     )[1],
     "scatter": lambda t: jnp.zeros(3, "f4").at[jnp.arange(3)].add(in_float32(t)),
     "solve": lambda t: jnp.linalg.solve(jnp.eye(3, dtype="f4"), in_float32(t)),
+    "einsum": lambda t: jnp.einsum("i,ij->j", in_float32(t), jnp.eye(3, dtype="f4")),
+    "root": lambda t: jax.lax.custom_root(
+        lambda x: x - in_float32(t), t, lambda f, x: x - f(x), lambda g, y: y / g(jnp.ones_like(y))
+    ),
+    "cg": lambda t: jax.scipy.sparse.linalg.cg(lambda x: x, in_float32(t))[0],
     "fft": lambda t: jnp.fft.ifft(jnp.fft.fft(in_float32(t))).real,
 }
 
@@ -110,6 +115,7 @@ def test_no_step_rounds(name):
     with jax.enable_x64(True):
         program = trace(STEPS[name], POINT.astype("f4"), x64=False)
         assert_allclose(jax.jit(program)(POINT), np.sin(POINT), 1e-14)
+        assert_allclose(jax.jit(jax.jacfwd(program))(POINT).sum(1), np.cos(POINT), 1e-14)
     assert program.bottlenecks() == []
 
 

@@ -76,6 +76,8 @@ def differentiated(
 
     values([parameters.flat])  # only a replay shows which operations stay narrow
     autodiff(parameters.flat)
+    # Some of JAX's own rules cast bits, which costs a gradient no digit that is compared.
+    bottlenecks = {*forward.bottlenecks(), *set(backward.bottlenecks()) - {widening.BIT_CAST}}
     by_hand = None
     if formula is not None:
         by_hand = flat_formula(
@@ -90,7 +92,7 @@ def differentiated(
         curvature=lambda theta, along: hessian()(theta, weights, parameters.split(along)),
         formula=by_hand,
         narrow=forward.has_narrow_floats() or _any_narrow([floats, args]),
-        bottlenecks=sorted({*forward.bottlenecks(), *backward.bottlenecks()}),
+        bottlenecks=sorted(bottlenecks),
         constant_error=forward.replay.digits.largest_error,
         remark=remark,
     )

@@ -9,6 +9,7 @@ from jaxml.checks.gradients.search import MOST_FAULTS, Finding, Search
 from jaxml.checks.gradients.subject import Subject, Vector
 from jaxml.results.gradient_check import WORST_SHOWN, GradientCheck, LeafCheck
 from jaxml.results.printing import lines
+from jaxml.runtime.widening import BIT_CAST
 
 FORMULA_TOLERANCE = 1e-5  # two exact methods can be held closer than finite differences can
 SETTLED = (Finding.CONFIRMED, Finding.NEGLIGIBLE, Finding.WRONG)
@@ -23,6 +24,11 @@ CAUSES = {
 @np.errstate(all="ignore")
 def judge(subject: Subject, *, order: int, random: np.random.Generator) -> GradientCheck:
     """Check the first derivatives, and with order=2 the second ones if those pass."""
+    if list(subject.bottlenecks) == [BIT_CAST]:
+        # Special functions cast bits to gain digits. That is harmless if no rounding shows.
+        check = judge(replace(subject, bottlenecks=()), order=order, random=random)
+        if check and check.error < FORMULA_TOLERANCE:
+            return check
     check, search = _check(subject, random)
     if check.status == "inconclusive" and (search.findings == Finding.KINK).any():
         moved = _off_zero(subject, random)
