@@ -108,25 +108,21 @@ NETWORKS = {  # the features, the shape of their weights, and how many there are
     "recurrence": (recurrent, (32, 24), 24),
     "attention": (attention, (8, 48), 128),
 }
-# Each spoils the gradient g of the first weights. Entry j is the one of median size.
+# Each gives factors for the gradient of the first weights, from a mark on its median entry.
 FAULTS = {
-    "none": lambda g, j: g,
-    "no gradient": lambda g, j: 0 * g,
-    "the layer off by 0.1%": lambda g, j: 1.001 * g,
-    "one entry off by 1%": lambda g, j: g.at[np.unravel_index(j, g.shape)].multiply(1.01),
+    "none": lambda mark: np.ones_like(mark),
+    "no gradient": lambda mark: np.zeros_like(mark),
+    "the layer off by 0.1%": lambda mark: np.full_like(mark, 1.001),
+    "one entry off by 1%": lambda mark: 1 + 0.01 * mark,
 }
+planted = jax.custom_vjp(lambda w, factors: w)
+planted.defvjp(lambda w, factors: (w, factors), lambda factors, g: (factors * g, None))
 
 
-def network_loss(features, fault, j):
-    planted = jax.custom_vjp(lambda w: w)
-    planted.defvjp(lambda w: (w, None), lambda _, g: (fault(g, j),))
-
-    @jax.jit
-    def loss(theta):
-        scores = features(planted(theta[0])) @ theta[1]
-        return -jax.nn.log_softmax(scores)[jnp.arange(16), labels].mean()
-
-    return loss
+@partial(jax.jit, static_argnames="features")
+def network_loss(theta, features, factors):
+    scores = features(planted(theta[0], factors)) @ theta[1]
+    return -jax.nn.log_softmax(scores)[jnp.arange(16), labels].mean()
 
 
 def check_grads_status(loss, theta):
@@ -147,10 +143,12 @@ outcomes, located = {}, 0
 print(f"{'Network':25}{'fault':23}{'check_gradient':16}check_grads")
 for network, (features, shape, width) in NETWORKS.items():
     theta = [np.float32(random.normal(size=s) / np.sqrt(s[0])) for s in (shape, (width, 10))]
-    slopes = abs(np.ravel(jax.grad(network_loss(features, FAULTS["none"], 0))(theta)[0]))
+    slopes = abs(np.ravel(jax.grad(network_loss)(theta, features, np.ones_like(theta[0]))[0]))
     j = np.argsort(slopes)[-np.count_nonzero(slopes) // 2]
+    mark = np.float32(np.arange(len(slopes)) == j).reshape(shape)
     for name, fault in FAULTS.items():
-        loss, truth = network_loss(features, fault, j), "right" if name == "none" else "wrong"
+        loss = partial(network_loss, features=features, factors=fault(mark))
+        truth = "right" if name == "none" else "wrong"
         check = jaxml.check_gradient(loss, theta=theta)
         statuses = check.status, check_grads_status(loss, theta)
         ours, theirs = (OUTCOMES.get((truth, status), status) for status in statuses)
