@@ -221,3 +221,12 @@ def test_rounding_through_a_bit_cast_is_named():
     truncated.defjvp(lambda t, dt: (truncated(t[0]), dt[0]))
     check = jaxml.check_gradient(lambda t: jnp.sin(truncated(t)), theta=np.float32([0.3, 1.1]))
     assert check.status == "inconclusive" and "bitcast_convert_type" in str(check)
+
+
+def test_faults_are_located_where_the_terms_of_J_cancel():
+    """J is next to zero, so its own size says nothing of how much it is rounded."""
+    entries = list(range(500, 40_000, 1999))
+    faulty = with_backward(lambda g: g.at[np.array(entries)].multiply(1.005))
+    theta = np.linspace(-1.3, 1.3, 40_000)
+    check = jaxml.check_gradient(lambda t: jnp.tanh(faulty(t)).sum(), theta=theta)
+    assert check.wrong.tolist() == entries

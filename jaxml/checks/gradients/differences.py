@@ -154,7 +154,11 @@ def _contradicts(level: Slope, slope: Slope, claimed: float) -> bool:
 
 def _sloping(ladder: Ladder, claimed: float) -> Slope | None:
     """The slope at the best step, if any step knows it to 1%."""
-    relative = np.nan_to_num(ladder.doubts / abs(ladder.slopes), nan=np.inf, posinf=np.inf)
+    # Three steps can agree by luck. The shorter ones show how much noise there really is in J.
+    shorter_by = RATIO ** (ladder.powers - ladder.powers[:, None])
+    strays = np.tril(abs(ladder.slopes - ladder.slopes[:, None]) * shorter_by)
+    doubts = np.fmax(ladder.doubts, np.fmax.reduce(strays, axis=1))
+    relative = np.nan_to_num(doubts / abs(ladder.slopes), nan=np.inf, posinf=np.inf)
     usable = relative <= 1e-2
     # The shortest step that is good enough, or better than the next: a long one sees only a trend.
     chosen = (relative <= 1e-7) | (usable & (relative <= np.append(relative[1:], np.inf)))
@@ -166,15 +170,11 @@ def _sloping(ladder: Ladder, claimed: float) -> Slope | None:
     # Cancellation inside J can make short steps agree on a wrong slope, so the claim is accused
     # only if no other step is as sure that it is right.
     gaps = abs(ladder.slopes - claimed)
-    rivals = np.where(usable, gaps + ladder.doubts, np.inf)
+    rivals = np.where(usable, gaps + doubts, np.inf)
     if gaps[best] > TOLERANCE * abs(claimed) and rivals.min() < gaps[best] / 2:
-        return ladder.at(rivals.argmin())._replace(disputed=True)
-    # Three steps can agree by luck. The shorter ones show how much noise there really is in J.
-    strays = abs(ladder.slopes - ladder.slopes[best]) * RATIO ** (
-        ladder.powers - ladder.powers[best]
-    )
-    noise = np.nanmax(strays[: best + 1])
-    return Slope(value=ladder.slopes[best], doubt=max(ladder.doubts[best], noise))
+        best = rivals.argmin()
+        return Slope(value=ladder.slopes[best], doubt=doubts[best], disputed=True)
+    return Slope(value=ladder.slopes[best], doubt=doubts[best])
 
 
 def _level(ladder: Ladder) -> Slope | None:

@@ -110,7 +110,7 @@ class Search:
             if gap <= 3 * slope.doubt + TOLERANCE * size:
                 return Finding.NEGLIGIBLE
             if slope.doubt < abs(slope.value) / 100 and not slope.disputed and len(entries) == 1:
-                return Finding.WRONG if gap > 10 * slope.doubt else Finding.NEGLIGIBLE
+                return Finding.WRONG if gap > 10 * slope.doubt else Finding.ROUNDING
         return Finding.KINK if slope.kink else Finding.ROUNDING
 
     def _search_leaf(self, entries: np.ndarray) -> None:
