@@ -342,7 +342,8 @@ class Replay:
 
     def _expand(self, step: JaxprEqn, *operands: Any) -> list[Any]:
         """A step that stands for a program of simpler ones, as einsum does in newer JAX."""
-        expansion = partial(step.primitive.to_lojax, **step.params)
+        primitive: Any = step.primitive
+        expansion = partial(primitive.to_lojax, **step.params)
         program = _program(*_trace(expansion, [v.aval for v in step.invars], x64=self.x64), self)
         results = program(*operands)
         if program.bottlenecks():

@@ -96,7 +96,7 @@ class Ladder:
         self.kinked = bool((steady[:-1] & steady[1:] & (self.powers < SHORT_POWER)).any())
 
     def at(self, index: int | np.integer) -> Slope:
-        return Slope(value=self.slopes[index], doubt=self.doubts[index])
+        return Slope(value=float(self.slopes[index]), doubt=float(self.doubts[index]))
 
     def surest(self) -> Slope:
         return self.at(self.doubts.argmin())
@@ -173,8 +173,8 @@ def _sloping(ladder: Ladder, claimed: float) -> Slope | None:
     rivals = np.where(usable, gaps + doubts, np.inf)
     if gaps[best] > TOLERANCE * abs(claimed) and rivals.min() < gaps[best] / 2:
         best = rivals.argmin()
-        return Slope(value=ladder.slopes[best], doubt=doubts[best], disputed=True)
-    return Slope(value=ladder.slopes[best], doubt=doubts[best])
+        return Slope(value=float(ladder.slopes[best]), doubt=float(doubts[best]), disputed=True)
+    return Slope(value=float(ladder.slopes[best]), doubt=float(doubts[best]))
 
 
 def _level(ladder: Ladder) -> Slope | None:
