@@ -8,7 +8,7 @@ from jaxml.runtime import forks
 if TYPE_CHECKING:
     from jaxml import estimators, plot
     from jaxml.clustering.kmeans import kmeans
-    from jaxml.gradcheck import check_gradient
+    from jaxml.tools.check_gradient import assert_gradient, check_gradient
     from jaxml.objective.objective import Objective
     from jaxml.results.clusters import Clustering
     from jaxml.results.errors import FitError, GradientError
@@ -34,7 +34,6 @@ forks.watch()
 # Names load on first use, so that `jaxml --help` and `jaxml predict` do not wait for JAX.
 _MODULES = {
     "clustering.kmeans": "kmeans",
-    "gradcheck": "check_gradient",
     "objective.objective": "Objective",
     "results.clusters": "Clustering",
     "results.errors": "FitError GradientError",
@@ -45,6 +44,7 @@ _MODULES = {
     "results.studies": "Fits LearningCurve Selection Validation",
     "results.sweep": "Sweep",
     "tools.bootstrap": "bootstrap",
+    "tools.check_gradient": "assert_gradient check_gradient",
     "tools.constructors": "custom linear logistic",
     "tools.cross_validate": "cross_validate",
     "tools.descent": "descend sweep",
