@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxml import devices, factors, scaling
-from jaxml.columns import inputs
+from jaxml.columns import indexes, inputs
 from jaxml.gradcheck import cross_check_batch
 from jaxml.objective import Objective, concrete
 from jaxml.problem import Problem, batched
@@ -26,6 +26,7 @@ def studied(J: Any, tool: str) -> Objective:
 
 def row_labels(J: Objective, name: str, labels: Any) -> tuple[np.ndarray, np.ndarray]:
     """The sorted labels of the rows that count, and each such row's index among them."""
+    indexes.require_same_order(J.row_orders, **{name: labels})
     return inputs.distinct(name, inputs.labels(name, labels, len(J.present))[J.present])
 
 

@@ -1,7 +1,7 @@
 """From X and y to a cost: `linear`, `logistic` and `custom`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -9,8 +9,9 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxml import costs, devices, losses, scaling
-from jaxml.columns import frames, inputs
+from jaxml.columns import frames, indexes, inputs
 from jaxml.columns.features import Features, Map
+from jaxml.columns.products import Interactions
 from jaxml.objective import Objective, checked_lam
 from jaxml.runtime.threads import sum_of_blocks
 
@@ -24,6 +25,8 @@ def linear(
     degree: int = 1,
     scale: str | None = None,
     intercept: bool = True,
+    reference: Mapping[Any, Any] | None = None,
+    interactions: Interactions | None = None,
     mesh: Mesh | None = None,
 ) -> Objective:
     """The cost of linear regression: h = θᵀx, and the loss of a row is (h − y)² / 2.
@@ -31,8 +34,11 @@ def linear(
     X is (m, n), (m,) or a data frame. `lam` is λ: one number, or one for each term. `weights`
     count rows. `degree` adds all products of the columns up to that degree, and `scale`
     ("range" or "std") then centres and divides each term. `mesh` spreads the rows over devices.
+    `reference` maps a text column to its level with no term; `interactions` lists the pairs of
+    columns whose products are terms.
     """
-    return _build(losses.SQUARED, X, y, lam, weights, degree, scale, intercept, mesh)
+    options = lam, weights, degree, scale, intercept, mesh, reference, interactions
+    return _build(losses.SQUARED, X, y, *options)
 
 
 def logistic(
@@ -45,6 +51,8 @@ def logistic(
     scale: str | None = None,
     intercept: bool = True,
     positive: Any = None,
+    reference: Mapping[Any, Any] | None = None,
+    interactions: Interactions | None = None,
     mesh: Mesh | None = None,
 ) -> Objective:
     """The cost of logistic regression: h = 1 / (1 + e⁻ᶻ), with −y log h − (1 − y) log(1 − h).
@@ -52,7 +60,8 @@ def logistic(
     y holds any two labels. Class 1 is `positive`, by default the one that sorts last.
     The other options are those of `linear`.
     """
-    return _build(losses.LOG, X, y, lam, weights, degree, scale, intercept, mesh, positive)
+    options = lam, weights, degree, scale, intercept, mesh, reference, interactions
+    return _build(losses.LOG, X, y, *options, positive)
 
 
 def custom(
@@ -67,6 +76,8 @@ def custom(
     degree: int = 1,
     scale: str | None = None,
     intercept: bool = True,
+    reference: Mapping[Any, Any] | None = None,
+    interactions: Interactions | None = None,
     mesh: Mesh | None = None,
 ) -> Objective:
     """The cost of your own loss(z, y): jax.numpy code that gives one number per row.
@@ -76,7 +87,7 @@ def custom(
     """
     with devices.together(devices.row_mesh(mesh)):
         own = losses.users(loss, derivative, hypothesis)
-    return _build(own, X, y, lam, weights, degree, scale, intercept, mesh)
+    return _build(own, X, y, lam, weights, degree, scale, intercept, mesh, reference, interactions)
 
 
 def alone(J: Objective, rows: np.ndarray) -> Objective:
@@ -85,7 +96,7 @@ def alone(J: Objective, rows: np.ndarray) -> Objective:
     X = J.terms[rows, first : first + len(features.centre)] * features.spread
     X += features.centre * first
     options = J.lam, J.weights[rows], features.degree, J.scale, features.intercept
-    return _build(J.loss, X, J.y[rows], *options, mesh=None, classes=J.classes)
+    return _build(J.loss, X, J.y[rows], *options, mesh=None, classes=J.classes, like=features)
 
 
 def _build(
@@ -98,8 +109,11 @@ def _build(
     scale: str | None,
     intercept: bool,
     mesh: Mesh | None,
+    reference: Mapping[Any, Any] | None = None,
+    interactions: Interactions | None = None,
     positive: Any = None,
     classes: tuple[Any, Any] | None = None,
+    like: Features | None = None,
 ) -> Objective:
     mesh = devices.row_mesh(mesh)
     where = devices.home(X, mesh)
@@ -111,14 +125,16 @@ def _build(
         intercept = bool(inputs.choice("intercept", intercept, (True, False)))
         X = inputs.matrix(X) if isinstance(X, list | tuple | jax.Array) else X  # convert only once
         rows = inputs.row_count(X)
+        orders = indexes.require_same_order(X=X, y=y, weights=weights)
         w = inputs.weights(weights, rows)
         present = w > 0
         y = (inputs.labels if loss.separable else inputs.vector)("y", y, rows)
+        columns = frames.describe(X, w, find_binary=degree > 1)
         y, w = (y, w) if present.all() else (y[present], w[present])
-        columns = frames.describe(X, present)
     settings = {"degree": degree, "scale": scale, "intercept": intercept, "positive": positive}
+    settings |= {"reference": reference, "interactions": interactions}
     devices.agree(settings | {"the model": loss.kind}, mesh)
-    columns = frames.merge(devices.gather(columns, mesh))
+    columns = frames.merge(devices.gather(columns, mesh)).with_reference(reference)
     if loss.separable and classes is None:
         classes = inputs.classes(sum(devices.gather(inputs.some_labels(y), mesh), []), positive)
         y = y == classes[1]
@@ -127,7 +143,10 @@ def _build(
         sample = inputs.sample(values, index, 255, columns.encoded)
     sample = np.concatenate(devices.gather(sample, mesh))
     with np.errstate(all="ignore"):  # a NaN or an overflow is found and named below
-        features = Features.learn(sample, columns, degree, intercept)
+        if like is None:
+            features = Features.learn(sample, columns, degree, intercept, interactions)
+        else:
+            features = like.relearn(sample)
         lam, count = checked_lam(lam, features, mesh), devices.padded_count(len(index), mesh)
         with devices.together(mesh):
             terms, squares = _expand(features, values, index, w, count)
@@ -149,7 +168,8 @@ def _build(
         array.flags.writeable = False
     norms = np.sqrt(sum(devices.gather(squares, mesh)) / mass)
     arrays = terms, padded_y, padded_w, present, mass, norms, features.noise(), lam
-    return Objective(*arrays, features, scales, to_basis, to_theta, loss, scale, classes, where)
+    static = loss, scale, classes, where, orders
+    return Objective(*arrays, features, scales, to_basis, to_theta, *static)
 
 
 def _expand(

@@ -13,7 +13,7 @@ from jax.core import Tracer
 from jax.sharding import Mesh
 
 from jaxml import devices, formulas, gradcheck, lloyd, scaling
-from jaxml.columns import frames, inputs
+from jaxml.columns import frames, indexes, inputs
 from jaxml.results.clusters import Centroids, Clustering
 from jaxml.results.gradient_check import GradientCheck
 from jaxml.results.statuses import CONVERGED, SLOW
@@ -52,7 +52,8 @@ def kmeans(
         steps, seed = inputs.whole("steps", steps, 0), inputs.whole("seed", seed, 0)
         inputs.choice("scale", scale, scaling.SCALES)
         w = inputs.weights(weights, inputs.row_count(X))
-        columns = frames.describe(X, w > 0)
+        indexes.require_same_order(X=X, weights=weights)
+        columns = frames.describe(X, w)
     columns = frames.merge(devices.gather(columns, mesh))
     with devices.together(mesh):
         values = columns.encode(X, w > 0)

@@ -1,88 +1,139 @@
 """scikit-learn estimators over jaxml, for pipelines and searches. Needs the `sklearn` extra."""
 
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import jaxml
-from jaxml.columns import inputs
+from jaxml.columns import indexes, inputs
+from jaxml.columns.inputs import Data
+from jaxml.columns.products import Interactions
 
 try:
     from sklearn import base
-    from sklearn.utils import check_random_state
+    from sklearn.utils import Tags, check_random_state
     from sklearn.utils.multiclass import check_classification_targets, type_of_target
     from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 except ImportError as error:
     raise ImportError("jaxml.estimators needs scikit-learn: pip install scikit-learn") from error
 
 
-def _rows(estimator: Any, X: Any, y: Any = "no_validation", reset: bool = True) -> Any:
-    """scikit-learn's own checks, but a data frame keeps its names, text and dates for jaxml."""
-    if not reset:
-        check_is_fitted(estimator)
+def _validated(estimator: base.BaseEstimator, X: Data, *y: Data, reset: bool) -> Data:
+    """X, or X and y, after scikit-learn's checks. A frame keeps its names, text and dates."""
+    for name, value in zip("Xy", (X, *y), strict=False):
+        inputs.refuse_masked(name, value)
     if hasattr(X, "columns"):
-        return validate_data(estimator, X, y, reset=reset, skip_check_array=True)
-    return validate_data(estimator, X, y, reset=reset, ensure_all_finite=False)
+        return validate_data(estimator, X, *y, reset=reset, skip_check_array=True)
+    return validate_data(estimator, X, *y, reset=reset, ensure_all_finite=False)
+
+
+def _new_rows(estimator: base.BaseEstimator, X: Data) -> Data:
+    check_is_fitted(estimator)
+    return _validated(estimator, X, reset=False)
 
 
 class _Regression(base.BaseEstimator):
     """The options are those of `jaxml.linear`; `fit_` is the `Fit`, with its status and check."""
 
     def __init__(
-        self, lam: Any = 0.0, degree: int = 1, scale: str | None = None, intercept: bool = True
+        self,
+        lam: ArrayLike = 0.0,
+        degree: int = 1,
+        scale: str | None = None,
+        intercept: bool = True,
+        reference: Mapping[Any, object] | None = None,
+        interactions: Interactions | None = None,
     ) -> None:
-        self.lam, self.degree, self.scale, self.intercept = lam, degree, scale, intercept
+        self.lam = lam
+        self.degree = degree
+        self.scale = scale
+        self.intercept = intercept
+        self.reference = reference
+        self.interactions = interactions
 
-    def _fit(self, cost: Any, X: Any, y: Any, weights: Any) -> tuple[Any, np.ndarray]:
+    def _training_rows(self, X: Data, y: Data, weights: Data) -> tuple[Data, Data]:
+        indexes.require_same_order(X=X, y=y, sample_weight=weights)  # before y loses its index
+        return _validated(self, X, y, reset=True)
+
+    def _fit(
+        self, cost: Callable[..., "jaxml.Objective"], X: Data, y: Data, weights: Data
+    ) -> tuple[float, np.ndarray]:
         """The intercept, and the other coefficients."""
         self.fit_ = jaxml.fit(cost(X, y, weights=weights, **self.get_params()))
         coefficients = self.fit_.coefficients
         return (coefficients[0], coefficients[1:]) if self.intercept else (0.0, coefficients)
 
-    def predict(self, X: Any) -> np.ndarray:
-        X = _rows(self, X, reset=False)
+    def predict(self, X: Data) -> np.ndarray:
+        X = _new_rows(self, X)
         return self.fit_.predict(X)
+
+
+def _check_scored(X: Data, y: Data, weights: Data) -> None:
+    """scikit-learn's scores would pair rows by position, and look under a mask."""
+    indexes.require_same_order(X=X, y=y, sample_weight=weights)
+    inputs.refuse_masked("y", y)
+    inputs.refuse_masked("sample_weight", weights)
 
 
 class LinearRegression(base.RegressorMixin, _Regression):
     """Least squares; with `lam`, scikit-learn's Ridge(alpha=lam)."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y = _rows(self, X, y)
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        X, y = self._training_rows(X, y, sample_weight)
         self.intercept_, self.coef_ = self._fit(jaxml.linear, X, y, sample_weight)
         return self
+
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """R²."""
+        _check_scored(X, y, sample_weight)
+        return float(super().score(X, y, sample_weight))
 
 
 class LogisticRegression(base.ClassifierMixin, _Regression):
     """Two classes; scikit-learn's LogisticRegression(C=1 / lam)."""
 
     def __init__(
-        self, lam: Any = 1.0, degree: int = 1, scale: str | None = None, intercept: bool = True
+        self,
+        lam: ArrayLike = 1.0,
+        degree: int = 1,
+        scale: str | None = None,
+        intercept: bool = True,
+        reference: Mapping[Any, object] | None = None,
+        interactions: Interactions | None = None,
     ) -> None:
-        super().__init__(lam, degree, scale, intercept)
+        super().__init__(lam, degree, scale, intercept, reference, interactions)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y = _rows(self, X, y)
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        X, y = self._training_rows(X, y, sample_weight)
         y = column_or_1d(y, warn=True)
         if type_of_target(y, "y", raise_unknown=True) != "binary":
             check_classification_targets(y)
             raise ValueError("Only binary classification is supported.")
         intercept, coefficients = self._fit(jaxml.logistic, X, y, sample_weight)
-        self.intercept_, self.coef_ = np.array([intercept]), coefficients[None]
+        self.intercept_ = np.array([intercept])
+        self.coef_ = coefficients[None]
         self.classes_ = np.array(self.fit_.classes, y.dtype)
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        X = _rows(self, X, reset=False)
+    def decision_function(self, X: Data) -> np.ndarray:
+        X = _new_rows(self, X)
         return self.fit_.decision(X)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        X = _rows(self, X, reset=False)
+    def predict_proba(self, X: Data) -> np.ndarray:
+        X = _new_rows(self, X)
         h = self.fit_.probability(X)
         return np.column_stack([1 - h, h])
 
-    def __sklearn_tags__(self) -> Any:
-        tags: Any = super().__sklearn_tags__()
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """Accuracy."""
+        _check_scored(X, y, sample_weight)
+        return float(super().score(X, y, sample_weight))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        assert tags.classifier_tags is not None
         tags.classifier_tags.multi_class = False
         return tags
 
@@ -96,28 +147,45 @@ class KMeans(base.ClusterMixin, base.BaseEstimator):
         restarts: int = 10,
         steps: int = 300,
         scale: str | None = None,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
-        self.n_clusters, self.restarts, self.steps = n_clusters, restarts, steps
-        self.scale, self.random_state = scale, random_state
+        self.n_clusters = n_clusters
+        self.restarts = restarts
+        self.steps = steps
+        self.scale = scale
+        self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        X, seed = _rows(self, X), self.random_state
-        seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31)
+    def fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
+        X = _validated(self, X, reset=True)
         if X.shape[0] < self.n_clusters:
             raise ValueError(f"n_samples={X.shape[0]} is fewer than n_clusters={self.n_clusters}")
-        options = {"restarts": self.restarts, "steps": self.steps, "scale": self.scale}
-        found = jaxml.kmeans(X, self.n_clusters, weights=sample_weight, seed=seed, **options)
-        self.clustering_, self.cluster_centers_, self.labels_ = found, found.centroids, found.labels
-        self.inertia_, self.n_iter_ = found.cost * found.sizes.sum(), len(found.costs) - 1
+        seed = self.random_state
+        if not isinstance(seed, int):
+            seed = check_random_state(seed).randint(2**31)
+        found = jaxml.kmeans(
+            X,
+            self.n_clusters,
+            weights=sample_weight,
+            restarts=self.restarts,
+            steps=self.steps,
+            scale=self.scale,
+            seed=seed,
+        )
+        self.clustering_ = found
+        self.cluster_centers_ = found.centroids
+        self.labels_ = found.labels
+        self.inertia_ = found.cost * found.sizes.sum()
+        self.n_iter_ = len(found.costs) - 1
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
-        X = _rows(self, X, reset=False)
+    def predict(self, X: Data) -> np.ndarray:
+        X = _new_rows(self, X)
         return self.clustering_.predict(X)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Data, y: Data = None, sample_weight: Data = None) -> float:
         """Minus the sum of squared distances to the nearest centroids."""
-        labels, model = self.predict(X), self.clustering_.model
+        _check_scored(X, None, sample_weight)
+        labels = self.predict(X)
+        model = self.clustering_.model
         gaps = (model.columns.encode(X) - model.centre) / model.spread - model.points[labels]
         return -float(np.sum(gaps**2, 1) @ inputs.weights(sample_weight, len(gaps)))

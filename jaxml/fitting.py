@@ -67,7 +67,8 @@ def fit_terms(J: Objective, kept: np.ndarray | None, init: Any = None) -> Fit:
     check = cross_check(J, beta, theta, problem) if status == CONVERGED else None
     size = J.size if kept is None else kept.sum()
     note = NOT_UNIQUE.format(solution.rank, size) if solution.rank < size else ""
-    ending = status, check, J.names, J.model(beta), devices.describe(J.where), None, note
+    model = J.model(beta) if kept is None else J.model(beta).keeping(kept)
+    ending = status, check, J.names, model, devices.describe(J.where), None, note
     return _or_raise(Fit(theta, float(solution.cost), trail[:, 0].copy(), path, *ending))
 
 

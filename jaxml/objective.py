@@ -13,11 +13,14 @@ from jax.sharding import Mesh
 from jaxml import costs, devices, formulas, losses
 from jaxml.columns import inputs
 from jaxml.columns.features import Features, Map
+from jaxml.columns.indexes import RowOrder
 from jaxml.results.model import Model
 from jaxml.runtime.threads import sum_of_blocks
 
-jax.tree_util.register_dataclass(Features, ["centre", "spread"], ["columns", "degree", "intercept"])
-STATIC = ("loss", "scale", "classes", "where")
+jax.tree_util.register_dataclass(
+    Features, ["centre", "spread"], ["columns", "intercept", "products"]
+)
+STATIC = ("loss", "scale", "classes", "where", "row_orders")
 
 
 @jax.tree_util.register_pytree_node_class
@@ -41,6 +44,7 @@ class Objective:
     scale: str | None
     classes: tuple[Any, Any] | None
     where: Any  # a mesh, a device, or None for JAX's default
+    row_orders: tuple[RowOrder, ...] = ()  # of the pandas objects that it was built from
     cache: dict[Any, Any] = field(default_factory=dict)  # of what the rows alone decide
 
     def __call__(self, theta: Any) -> jax.Array:

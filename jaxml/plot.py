@@ -1,6 +1,7 @@
 """One function for each picture. Each draws on `ax`, or on a new figure, and returns the axes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,7 +11,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from jaxml import devices, fitting
-from jaxml.columns import inputs
+from jaxml.columns import indexes, inputs
+from jaxml.columns.frames import Columns
+from jaxml.columns.inputs import Data
 from jaxml.objective import Objective
 from jaxml.problem import Problem, plain, starting_point
 from jaxml.problem import values as values_at
@@ -136,55 +139,76 @@ def cost(
     return _legend(ax)
 
 
-def fit(result: Fit | Model, X: Any, y: Any, *, ax: Any = None) -> Axes:
+def fit(result: Fit | Model, X: Data, y: Data, *, ax: Axes | None = None) -> Axes:
     """The fitted curve over the data. With several columns, y is drawn against h or z."""
-    model, values, names = _encoded(result, X)
-    target, ax = str(getattr(y, "name", None) or "y"), _axes(ax)
+    model = _model_of(result)
+    indexes.require_same_order(X=X, y=y)
+    columns = model.features.columns
+    if len(columns.encoded) == 1:  # it is drawn, even if the model has dropped it
+        columns = replace(columns, unused=())
+    values = _encoded(columns, X)
+    y_label = str(getattr(y, "name", None) or "y")
     if model.classes is not None:
         y = inputs.labels("y", y, len(values)) == model.classes[1]
-        target = f"probability of {model.classes[1]}"
-    y, some = inputs.vector("y", y, len(values)), _some(len(values))
-    if len(names) == 1:
-        x, name = values[some, 0], names[0]
+        y_label = f"probability of {model.classes[1]}"
+    y = inputs.vector("y", y, len(values))
+    shown = _rows_to_show(len(values))
+    if values.shape[1] == 1:
+        x, x_label = values[shown, 0], columns.encoded[0]
         grid = np.linspace(values.min(), values.max(), 300)
         curve = model.h(model.z(grid[:, None]))
     else:
-        x, name = model.z(values[some]), "prediction" if model.kind == "linear" else "z = θᵀx"
+        x = model.z(values[shown])
+        x_label = "prediction" if model.kind == "linear" else "z = θᵀx"
         grid = np.linspace(x.min(), x.max(), 300)
         curve = model.h(grid)
-    ax.scatter(x, y[some], s=14, color=BLUE, alpha=0.6, linewidths=0, label="data")
+    ax = _axes(ax)
+    ax.scatter(x, y[shown], s=14, color=BLUE, alpha=0.6, linewidths=0, label="data")
     ax.plot(grid, curve, color=RED, linewidth=2, label="model")
-    _label(ax, name, target, "The fitted model over the data")
+    _label(ax, x_label, y_label, "The fitted model over the data")
     return _legend(ax)
 
 
 def boundary(
-    result: Fit | Model, X: Any, y: Any, *, columns: Sequence[int] = (0, 1), ax: Any = None
+    result: Fit | Model,
+    X: Data,
+    y: Data,
+    *,
+    columns: Sequence[int] = (0, 1),
+    ax: Axes | None = None,
 ) -> Axes:
     """A classifier's boundary h = 0.5 over two columns. Any others are held at their means."""
-    model, values, names = _encoded(result, X)
+    model = _model_of(result)
     if model.classes is None:
         raise ValueError("a decision boundary needs a classifier; use plot.fit")
-    if len(set(columns) & set(range(len(names)))) != 2 or len(columns) != 2:
+    indexes.require_same_order(X=X, y=y)
+    every_column = replace(model.features.columns, unused=())  # a dropped one may be drawn
+    values, names = _encoded(every_column, X), every_column.encoded
+    if len(columns) != 2 or len(set(columns) & set(range(len(names)))) != 2:
         raise ValueError(f"a boundary needs two of X's {len(names)} columns; for one, use plot.fit")
-    ax, some, plane = _axes(ax), _some(len(values)), values[:, list(columns)].astype(float)
-    y, margin = inputs.labels("y", y, len(values))[some], 0.05 * np.ptp(plane, axis=0) + 1e-12
+    plane = values[:, list(columns)].astype(float)
+    margin = 0.05 * np.ptp(plane, axis=0) + 1e-12
     grid = np.meshgrid(*np.linspace(plane.min(0) - margin, plane.max(0) + margin, 200).T)
     points = np.tile(values.mean(0, dtype=float), (grid[0].size, 1))
     points[:, list(columns)] = np.column_stack([axis.ravel() for axis in grid])
     z = model.z(points).reshape(grid[0].shape)
+
+    ax = _axes(ax)
     ax.contourf(*grid, np.tanh(z), [-2, 0, 2], colors=[BLUE, ORANGE], alpha=0.12)
     ax.contour(*grid, z, [0], colors="black", linewidths=1.8)
-    for c, (label, colour) in enumerate(zip(model.classes, (BLUE, ORANGE), strict=True)):
-        name = f"class {c}" + f": {label}" * (label != c)
-        ax.scatter(*plane[some][y == label].T, s=16, color=colour, marker=MARKERS[c], label=name)
+    shown = _rows_to_show(len(values))
+    labels = inputs.labels("y", y, len(values))[shown]
+    for c, label in enumerate(model.classes):
+        name = f"class {c}" if label == c else f"class {c}: {label}"
+        members = plane[shown][labels == label]
+        ax.scatter(*members.T, s=16, color=COLOURS[c], marker=MARKERS[c], label=name)
     ax.add_line(Line2D([], [], color="black", label="h = 0.5"))
-    others = ", other columns at their means" * (len(names) > 2)
+    others = ", other columns at their means" if len(names) > 2 else ""
     _label(ax, names[columns[0]], names[columns[1]], f"Decision boundary{others}")
     return _legend(ax)
 
 
-def validation(result: Validation, *, ax: Any = None) -> Axes:
+def validation(result: Validation, *, ax: Axes | None = None) -> Axes:
     """Training and held-out loss against λ."""
     ax = _losses(_axes(ax), result.lams, result)
     ax.axvline(result.best_lam, color="black", ls=":", label=f"best λ = {result.best_lam:.3g}")
@@ -196,39 +220,46 @@ def validation(result: Validation, *, ax: Any = None) -> Axes:
     return _legend(ax)
 
 
-def learning_curve(result: LearningCurve, *, ax: Any = None) -> Axes:
+def learning_curve(result: LearningCurve, *, ax: Axes | None = None) -> Axes:
     """Training and held-out loss against the number of training rows."""
     ax = _losses(_axes(ax), result.sizes, result)
     _label(ax, "training rows", "mean loss", "Learning curve")
     return _legend(ax)
 
 
-def clusters(result: Clustering, X: Any, *, ax: Any = None) -> Axes:
+def clusters(result: Clustering, X: Data, *, ax: Axes | None = None) -> Axes:
     """Rows by cluster, with numbered centroids. More than two columns become two principal axes."""
-    model, ax = result.model, _axes(ax)
-    values = inputs.finite("X", model.columns.encode(X), model.names)
-    values, centroids, names = values[_some(len(values))], model.centroids, list(model.names)
+    model = result.model
+    values = _encoded(model.columns, X)
+    values = values[_rows_to_show(len(values))]
     labels = model.label(values)
+    centroids, names = model.centroids, list(model.names)
     if len(names) == 1:
-        values, centroids = np.c_[values, labels], np.c_[centroids, range(len(centroids))]
-        names = [*names, "cluster"]
+        values = np.column_stack([values, labels])
+        centroids = np.column_stack([centroids, range(len(centroids))])
+        names.append("cluster")
     elif len(names) > 2:  # in the scaled units, which are those that k-means saw
         scaled = (values - model.centre) / model.spread
-        _, sizes, turn = np.linalg.svd(scaled - scaled.mean(0), full_matrices=False)
-        values, centroids = ((a - scaled.mean(0)) @ turn[:2].T for a in (scaled, model.points))
-        shares = sizes**2 / (np.sum(sizes**2) or 1)
+        mean = scaled.mean(0)
+        _, sizes, axes = np.linalg.svd(scaled - mean, full_matrices=False)
+        values = (scaled - mean) @ axes[:2].T
+        centroids = (model.points - mean) @ axes[:2].T
+        shares = sizes**2 / np.sum(sizes**2) if sizes.any() else sizes
         names = [f"principal axis {i + 1} ({shares[i]:.0%} of the variance)" for i in range(2)]
-    for k, centroid in enumerate(centroids):
-        colour, marker = COLOURS[k % 6], MARKERS[k % 7]
-        label = f"cluster {k}" * (len(centroids) <= MOST_CURVES)
+    ax = _axes(ax)
+    ring = {"boxstyle": "circle", "facecolor": "white", "pad": 0.2}
+    for k, (across, up) in enumerate(centroids):
+        colour, marker = COLOURS[k % len(COLOURS)], MARKERS[k % len(MARKERS)]
+        label = f"cluster {k}" if len(centroids) <= MOST_CURVES else ""
         ax.scatter(*values[labels == k].T, s=14, color=colour, marker=marker, label=label)
-        ring = {"boxstyle": "circle", "facecolor": "white", "pad": 0.2}
-        ax.text(*centroid, str(k), ha="center", va="center", weight="bold", bbox=ring)
+        ax.text(across, up, str(k), ha="center", va="center", weight="bold", bbox=ring)
     _label(ax, names[0], names[1], f"k-means with k = {len(centroids)}; circles are centroids")
     return _legend(ax)
 
 
-def elbow(ks: Sequence[int], costs: Sequence[float], chosen: int, *, ax: Any = None) -> Axes:
+def elbow(
+    ks: Sequence[int], costs: Sequence[float], chosen: int, *, ax: Axes | None = None
+) -> Axes:
     """The k-means cost against k."""
     ax = _axes(ax)
     ax.plot(ks, costs, "o-", color=BLUE, label="lowest cost found")
@@ -239,7 +270,7 @@ def elbow(ks: Sequence[int], costs: Sequence[float], chosen: int, *, ax: Any = N
     return _legend(ax)
 
 
-def _axes(ax: Any, projection: str | None = None) -> Any:
+def _axes(ax: Axes | None, projection: str | None = None) -> Axes:
     if ax is None:
         from matplotlib import pyplot  # only here, since it looks for a display
 
@@ -251,12 +282,15 @@ def _axes(ax: Any, projection: str | None = None) -> Any:
     return ax
 
 
-def _encoded(result: Fit | Model, X: Any) -> tuple[Model, np.ndarray, tuple[str, ...]]:
+def _model_of(result: Fit | Model) -> Model:
     model = result.model if isinstance(result, Fit) else result
     if not isinstance(model, Model):
         raise ValueError("this picture needs the fit of a linear, logistic or custom cost")
-    columns = model.features.columns
-    return model, inputs.finite("X", columns.encode(X), columns.encoded), columns.encoded
+    return model
+
+
+def _encoded(columns: Columns, X: Data) -> np.ndarray:
+    return inputs.finite("X", columns.encode(X), columns.encoded)
 
 
 def _short(value: Any) -> str:
@@ -264,7 +298,7 @@ def _short(value: Any) -> str:
     return f"{float(f'{value:.3g}'):g}"
 
 
-def _some(rows: int) -> np.ndarray:
+def _rows_to_show(rows: int) -> np.ndarray:
     """As many rows as a scatter plot can show."""
     return np.sort(np.random.default_rng(0).choice(rows, min(rows, MOST_POINTS), replace=False))
 

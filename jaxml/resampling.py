@@ -82,6 +82,5 @@ def _fits(J: Objective, coefficients: Any, codes: Any, ranks: Any, groups: Any, 
     note = f"In {loose} of them the coefficients are not unique." if loose else ""
     check = check or cross_check(J, np.zeros(J.size), np.zeros(J.size))  # if every fit failed
     device = devices.describe(J.where)
-    return Fits(
-        coefficients, newton.STATUSES[codes], groups, J.names, check, J.classes, device, note
-    )
+    fields = coefficients, newton.STATUSES[codes], groups, J.names, check, J.classes, device, note
+    return Fits(*fields, references=J.features.columns.references)

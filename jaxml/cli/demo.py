@@ -1,16 +1,22 @@
-"""A tour of the library on seeded example data."""
+"""`jaxml demo`: a tour of the library on seeded example data."""
 
-from collections.abc import Callable
-from typing import Any
+from argparse import Namespace
 
 import numpy as np
 
 import jaxml
 from jaxml import plot
+from jaxml.cli import outputs
+
+PICTURES = ("sweep", "descent", "regression", "boundary", "clusters")
 
 
-def run(picture: Callable[[str, Callable[[Any], Any]], None]) -> None:
-    """Print each step, and hand each picture's name and drawing to `picture`."""
+def run(options: Namespace) -> None:
+    outputs.prepare(options, [f"{name}.png" for name in PICTURES])
+
+    def picture(name: str, draw: outputs.Drawing) -> None:
+        print(outputs.picture(options.out, f"{name}.png", draw))
+
     random = np.random.default_rng(0)
     area = random.uniform(30, 150, 120)
     flats, price = {"area": area}, 50 + 3 * area + random.normal(0, 30, 120)

@@ -7,7 +7,15 @@ import os
 import sys
 from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+
+from jaxml.cli.flags import as_flags
+
+DEVICE_FULL = (
+    "the device ran out of memory; use fewer rows or terms, or set JAX_PLATFORMS=cpu to run on"
+    " the CPU"
+)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -28,43 +36,82 @@ def parser() -> argparse.ArgumentParser:
         metavar="DIR",
         help="the folder for the pictures (default: jaxml-demo)",
     )
-    predict.add_argument("saved", metavar="MODEL.json", help="a model from --save")
     for command in sweep, fit:
-        option = command.add_argument
-        option("--target", required=True, metavar="COLUMN", help="the column to predict")
-        option("--model", choices=["linear", "logistic"], help="default: logistic for two targets")
-        option("--positive", metavar="LABEL", help="class 1 (default: the label that sorts last)")
-        option("--degree", type=int, default=1, metavar="N", help="add terms up to this degree")
+        _add_regression_options(command)
     sweep.add_argument("--lam", type=float, default=0.0, metavar="NUMBER", help="the penalty")
     sweep.add_argument("--rates", type=_numbers, nargs="+", metavar="RATE", help="the rates to try")
     sweep.add_argument("--steps", type=int, default=200, metavar="N", help="default: 200")
     fit.add_argument("--lam", type=_lam, default=0.0, metavar="NUMBER|auto", help="the penalty")
     cluster.add_argument("--k", type=int, metavar="N", help="how many clusters (default: choose)")
+    _add_names(cluster, "--keep", "columns to copy to labels.csv, and not to cluster on")
     for command in fit, cluster:
         command.add_argument("--save", metavar="MODEL.json", help="save the model for predict")
         command.add_argument("--seed", type=int, default=0, metavar="N", help="for folds or starts")
     for command in sweep, fit, cluster:
-        option = command.add_argument
-        names = partial(option, type=_names, action="extend", metavar="A,B")
-        names("--features", help="the columns to use (default: all)")
-        names("--text", default=[], help="columns that are categories")
-        option("--scale", choices=["none", "range", "std"], help="how to scale the terms")
-        option("--out", type=Path, metavar="DIR", help="write the pictures to this folder")
-        option("--json", action="store_true", help="print one JSON object and nothing else")
+        _add_learning_options(command)
+    predict.add_argument("saved", metavar="MODEL.json", help="a model from --save")
+    _add_names(predict, "--keep", "columns to copy to the output, such as an ID")
+    predict.add_argument(
+        "--unseen",
+        choices=["error", "average"],
+        default="error",
+        help="a new level stops the command (default), or gets the mean effect of the known ones",
+    )
     for command in sweep, fit, cluster, predict:
-        command.add_argument("file", metavar="FILE", help="a CSV, TSV or Parquet file")
-        option = command.add_argument_group("reading the file").add_argument
-        option("--drop-missing", action="store_true", help="leave out incomplete rows")
-        option("--decimal", choices=[".", ","], metavar=".|,", help="the decimal mark")
-        option("--dates", choices=["dmy", "mdy", "ymd"], help="the order of a date's parts")
-        option("--encoding", metavar="NAME", help="the text encoding, such as cp1252")
+        _add_file_options(command)
     return root
+
+
+def _add_regression_options(command: argparse.ArgumentParser) -> None:
+    option = command.add_argument
+    option("--target", required=True, metavar="COLUMN", help="the column to predict")
+    option("--model", choices=["linear", "logistic"], help="default: logistic for two classes")
+    option("--positive", metavar="LABEL", help="class 1 (default: the label that sorts last)")
+    option("--degree", type=int, default=1, metavar="N", help="add terms up to this degree")
+    repeatable = partial(option, action="append", default=[])
+    repeatable("--interact", type=_pair, metavar="A,B", help="add the product of these columns")
+    repeatable("--reference", metavar="COLUMN=LEVEL", help="the level that others are set against")
+
+
+def _add_learning_options(command: argparse.ArgumentParser) -> None:
+    _add_names(command, "--features", "the columns to use (default: all)")
+    command.set_defaults(features=None)
+    _add_names(command, "--exclude", "columns not to use")
+    _add_names(command, "--text", "columns that are categories, each cell as it is written")
+    option = command.add_argument
+    option("--scale", choices=["none", "range", "std"], help="how to scale the terms")
+    option("--out", type=Path, metavar="DIR", help="write the pictures to this folder")
+    option("--json", action="store_true", help="print one JSON object and nothing else")
+
+
+def _add_file_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "file", metavar="FILE", help="CSV, TSV, Parquet or Excel; it may be gzipped"
+    )
+    option = command.add_argument_group("reading the file").add_argument
+    option("--drop-missing", action="store_true", help="leave out incomplete rows")
+    option("--decimal", choices=[".", ","], metavar=".|,", help="the decimal mark")
+    option("--dates", choices=["dmy", "mdy", "ymd"], help="the order of a date's parts")
+    option("--encoding", metavar="NAME", help="the text encoding, such as cp1252")
+    option("--sheet", metavar="NAME", help="the sheet of a workbook that has several")
+
+
+def _add_names(command: argparse.ArgumentParser, flag: str, meaning: str) -> None:
+    command.add_argument(
+        flag, type=_names, action="extend", default=[], metavar="A,B", help=meaning
+    )
 
 
 def _names(text: str) -> list[str]:
     """A list, in which a name that holds a comma is quoted as in CSV."""
     rows = csv.reader(text.splitlines(), skipinitialspace=True)
     return [name for row in rows for name in row if name.strip()]
+
+
+def _pair(text: str) -> list[str]:
+    if len(_names(text)) < 2:
+        raise argparse.ArgumentTypeError(f"{text!r} is not two columns, such as area,town")
+    return _names(text)
 
 
 def _numbers(text: str) -> list[float]:
@@ -87,17 +134,30 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):  # summaries hold θ and λ, which cp1252 lacks
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     options = parser().parse_args(arguments)
-    from jaxml.cli import commands
+    # Or JAX would take three quarters of a GPU's memory, whoever else is using it.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from jaxml.results.errors import FitError, GradientError
 
     try:
-        getattr(commands, options.command)(options)
+        import_module(f"jaxml.cli.{options.command}").run(options)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as head, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         return 130
-    except (ValueError, OSError, MemoryError, FitError, GradientError) as error:
-        print(f"jaxml: {commands.as_flags(str(error) or 'out of memory')}", file=sys.stderr)
-        return 1 if isinstance(error, FitError | GradientError) else 2
+    except (FitError, GradientError) as error:
+        return _fail(str(error), 1)
+    except MemoryError as error:
+        return _fail(str(error) or "out of memory", 2)
+    except (ValueError, OSError, RuntimeError) as error:
+        if "RESOURCE_EXHAUSTED:" in str(error):  # JAX raises it as either kind
+            return _fail(DEVICE_FULL, 2)
+        if isinstance(error, RuntimeError):
+            raise
+        return _fail(str(error), 2)
     return 0
+
+
+def _fail(message: str, code: int) -> int:
+    print(f"jaxml: {as_flags(message)}", file=sys.stderr)
+    return code

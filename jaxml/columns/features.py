@@ -6,115 +6,116 @@ which span the same functions: the basis. Three vectors describe one model: β o
 θ over the scaled terms, and the coefficients over the raw terms. A `Map` turns one into another.
 """
 
-import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import combinations_with_replacement
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxml.columns.frames import Columns
+from jaxml.columns.frames import Columns, claim_name
+from jaxml.columns.products import Interactions, Term, choose, without_one
 
-MAX_TERMS = 10_000  # of a polynomial, whose maps are dense; plain columns have no limit
-MAX_DEGREE = 100
+Array = Any  # of NumPy or of JAX, which this package must not import
+NARROW = 12  # with fewer columns, NumPy is quicker down the columns than along the rows
 
 
 class Map(NamedTuple):
     """A linear map: `mix` (a matrix, or just its diagonal), then `offset`·v added to entry 0."""
 
-    mix: Any
-    offset: Any
+    mix: Array
+    offset: Array
 
-    def __call__(self, v: Any) -> Any:
-        first = np.arange(v.shape[-1]) == 0
-        return times(self.mix, v) + first * (v @ self.offset)[..., None]
+    def __call__(self, v: Array) -> Array:
+        first_entry = np.arange(v.shape[-1]) == 0  # a mask, since JAX's arrays cannot be updated
+        return times(self.mix, v) + first_entry * (v @ self.offset)[..., None]
 
-    def transposed(self, v: Any) -> Any:
+    def transposed(self, v: Array) -> Array:
         return times(self.mix.T, v) + v[..., :1] * self.offset
 
 
-def times(mix: Any, v: Any) -> Any:
+def times(mix: Array, v: Array) -> Array:
     """mix @ v along v's last axis, where a flat `mix` is a diagonal."""
     return v * mix if mix.ndim == 1 else v @ mix.T
 
 
-@lru_cache(16)
-def monomials(columns: int, degree: int, intercept: bool) -> dict[tuple[int, ...], int]:
-    """Each term's position, keyed by its factors: (), (0,), (1,), (0, 0), (0, 1), …"""
-    degrees = range(0 if intercept else 1, degree + 1)
-    terms = (t for d in degrees for t in combinations_with_replacement(range(columns), d))
-    return {term: position for position, term in enumerate(terms)}
-
-
 @dataclass(frozen=True, eq=False)
 class Features:
-    """The basis: all products, up to `degree`, of the columns (x − centre) / spread."""
+    """The basis: 1, the encoded columns as (x − centre) / spread, and `products` of those.
+
+    As a pytree, its leaves are `centre` and `spread`. The other fields are hashable.
+    """
 
     columns: Columns
-    degree: int
     intercept: bool
+    products: tuple[Term, ...]  # the terms of two or more factors, by degree
     centre: np.ndarray
     spread: np.ndarray
 
     @classmethod
     def learn(
-        cls, sample: np.ndarray, columns: Columns, degree: int, intercept: bool
+        cls,
+        sample: np.ndarray,
+        columns: Columns,
+        degree: int,
+        intercept: bool,
+        interactions: Interactions | None = None,
     ) -> "Features":
-        count = math.comb(sample.shape[1] + min(degree, MAX_DEGREE), min(degree, MAX_DEGREE))
-        if degree > MAX_DEGREE or (degree > 1 and count > MAX_TERMS):
-            raise ValueError(
-                f"degree={degree} on {sample.shape[1]} columns gives too many terms to hold in"
-                f" memory; the limits are {MAX_TERMS:,} terms and degree {MAX_DEGREE}"
-            )
-        ranked = np.sort(sample.T.astype(float))
-        low, lower, centre, upper, high = ranked[:, (len(sample) - 1) * np.arange(5) // 4].T
-        # Subtracting one of the column's own values and dividing by a power of two is exact
-        # for whole numbers and timestamps, and leaves a constant column at exactly zero.
-        width = np.where(upper > lower, upper - lower, high - low)
-        if degree == 1:  # a shift can round small values, so make one only where it gains digits
-            centre = np.where(abs(centre) > 2 * width, centre, 0.0)
-        return cls(columns, degree, intercept, centre, np.ldexp(1.0, np.frexp(width)[1]))
+        """Choose the terms, and centre the columns on a sample of encoded rows."""
+        products = choose(columns, degree, interactions)
+        centre, spread = _centre_and_spread(sample, multiplied=bool(products))
+        return cls(
+            columns=columns, intercept=intercept, products=products, centre=centre, spread=spread
+        )
+
+    def relearn(self, sample: np.ndarray) -> "Features":
+        """The same terms, centred on other encoded rows."""
+        centre, spread = _centre_and_spread(sample, multiplied=bool(self.products))
+        return replace(self, centre=centre, spread=spread)
 
     @property
-    def terms(self) -> dict[tuple[int, ...], int]:
-        return monomials(len(self.centre), self.degree, self.intercept)
+    def degree(self) -> int:
+        """The most factors in a term: 1 only if there are no products, not even interactions."""
+        return len(self.products[-1]) if self.products else 1
+
+    @property
+    def terms(self) -> dict[Term, int]:
+        """Each term's position, keyed by its factors: (), (0,), (1,), (0, 0), (0, 1), …"""
+        return _positions(len(self.centre), self.intercept, self.products)
 
     @property
     def names(self) -> tuple[str, ...]:
-        names = self.columns.encoded
-        taken = "intercept" in names
-
-        def name(term: tuple[int, ...]) -> str:
-            factors = (names[j] + f"^{power}" * (power > 1) for j, power in Counter(term).items())
-            return "*".join(factors) if term else "(intercept)" if taken else "intercept"
-
-        if self.degree == 1:
-            return (name(()),) * self.intercept + names
-        return tuple(map(name, self.terms))
+        """A name for each term. One that a column already has is put in brackets."""
+        columns = self.columns.encoded
+        taken = set(columns)
+        first = [claim_name("intercept", taken)] if self.intercept else []
+        products = [claim_name(_product_name(term, columns), taken) for term in self.products]
+        return (*first, *columns, *products)
 
     def expand(self, X: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """The basis at the rows of X."""
-        out = np.empty((len(X), len(self.terms))) if out is None else out
-        start, stop = int(self.intercept), self.intercept + X.shape[1]
+        """The basis at the encoded rows X."""
+        start = 1 if self.intercept else 0
+        stop = start + X.shape[1]
+        if out is None:
+            out = np.empty((len(X), stop + len(self.products)))
         out[:, :start] = 1
-        # With no intercept nothing could undo a shift, so each term keeps one factor uncentred.
         linear = out[:, start:stop]
-        order = "F" if X.shape[1] < 12 else "K"  # NumPy likes long loops
+        order = "F" if X.shape[1] < NARROW else "K"
+        # With no intercept nothing could undo a shift, so each term keeps one factor uncentred.
         shifted = X
         if self.intercept and self.centre.any():
             shifted = np.subtract(X, self.centre, out=linear, order=order)
         np.multiply(shifted, 1 / self.spread, out=linear, order=order)
-        if self.degree > 1:
+        if self.products:
             centred = (X - self.centre) / self.spread
-            for columns, parents, factors in _products(X.shape[1], self.degree, self.intercept):
-                np.multiply(out[:, parents], centred[:, factors], out=out[:, columns])
+            for step in _steps(X.shape[1], self.intercept, self.products):
+                np.multiply(out[:, step.parents], centred[:, step.factors], out=out[:, step.terms])
         return out
 
     def combine(self, X: np.ndarray, beta: np.ndarray) -> np.ndarray:
         """expand(X) @ β, without writing out plain columns."""
-        if self.degree > 1 or not self.intercept:
+        if self.products or not self.intercept:
             return self.expand(X) @ beta
         return (X - self.centre) @ (beta[1:] / self.spread) + beta[0]
 
@@ -126,42 +127,97 @@ class Features:
         """The coefficients of the raw terms to β."""
         return self._substitution(self.spread, self.centre)
 
-    def _substitution(self, slope: np.ndarray, shift: np.ndarray) -> Map:
-        """Multiply out every term after putting slope·x + shift in place of each column x."""
-        terms = self.terms
-        if self.degree == 1:
-            if not self.intercept:
-                return Map(slope, np.zeros_like(slope))
-            return Map(np.concatenate([[1.0], slope]), np.concatenate([[0.0], shift]))
-        lower = [term for term in terms if len(term) < self.degree]
-        raised = [[terms[tuple(sorted((*t, j)))] for t in lower] for j in range(len(slope))]
-        expansion = np.zeros((len(terms), len(terms)))
-        for term, row in zip(terms, expansion, strict=True):
-            if term and term[:-1] in terms:
-                parent = expansion[terms[term[:-1]]]
-                row[:] = shift[term[-1]] * parent
-                row[raised[term[-1]]] += slope[term[-1]] * parent[: len(lower)]
-            else:
-                row[terms[term]] = slope[term[0]] if term else 1
-        offset = np.zeros(len(terms))
-        if self.intercept:
-            offset[1:], expansion[1:, 0] = expansion[1:, 0], 0
-        return Map(expansion.T, offset)
-
     def noise(self) -> np.ndarray:
         """How much of each basis column may be rounding in X itself."""
-        column = np.finfo(float).eps * abs(self.centre) / self.spread
-        if self.degree == 1:
-            return np.concatenate([[0.0] * self.intercept, column])
-        return np.array([column[list(term)].max(initial=0) for term in self.terms])
+        columns = np.finfo(float).eps * abs(self.centre) / self.spread
+        first = [0.0] if self.intercept else []
+        products = [columns[list(term)].max() for term in self.products]
+        return np.concatenate([first, columns, products])
+
+    def _substitution(self, slope: np.ndarray, shift: np.ndarray) -> Map:
+        """Multiply out every term after putting slope·x + shift in place of each column x."""
+        if not self.products and not self.intercept:
+            return Map(mix=slope, offset=np.zeros_like(slope))
+        if not self.products:
+            return Map(mix=np.concatenate([[1.0], slope]), offset=np.concatenate([[0.0], shift]))
+        terms = self.terms
+        raised = _raised(len(slope), self.intercept, self.products)
+        expansion = np.zeros((len(terms), len(terms)))
+        for term, row in zip(terms, expansion, strict=True):
+            if not term:
+                row[0] = 1
+            elif term[:-1] not in terms:  # with no intercept, a first factor is not shifted
+                row[terms[term]] = slope[term[0]]
+            else:
+                parent, factor = expansion[terms[term[:-1]]], term[-1]
+                lower, higher = raised[factor]
+                row[:] = shift[factor] * parent
+                row[higher] += slope[factor] * parent[lower]
+        offset = np.zeros(len(terms))
+        if self.intercept:
+            offset[1:] = expansion[1:, 0]
+            expansion[1:, 0] = 0
+        return Map(mix=expansion.T, offset=offset)
+
+
+def _centre_and_spread(sample: np.ndarray, *, multiplied: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median, and a power of two near its interquartile range.
+
+    Subtracting one of the column's own values and dividing by a power of two is exact for whole
+    numbers and timestamps, and leaves a constant column at exactly zero.
+    """
+    ranked = np.sort(sample.T.astype(float))
+    quartiles = (len(sample) - 1) * np.arange(5) // 4
+    low, lower, centre, upper, high = ranked[:, quartiles].T
+    width = np.where(upper > lower, upper - lower, high - low)
+    if not multiplied:  # a shift can round small values, so make one only where it gains digits
+        centre = np.where(abs(centre) > 2 * width, centre, 0.0)
+    _, exponent = np.frexp(width)
+    return centre, np.ldexp(1.0, exponent)
+
+
+def _product_name(term: Term, columns: tuple[str, ...]) -> str:
+    powers = Counter(term).items()
+    return "*".join(columns[j] if power == 1 else f"{columns[j]}^{power}" for j, power in powers)
 
 
 @lru_cache(16)
-def _products(columns: int, degree: int, intercept: bool) -> list[tuple[slice, Any, Any]]:
-    """For each degree above 1: where its terms go, and the term and column that make each."""
-    terms, steps = monomials(columns, degree, intercept), []
-    for d in range(2, degree + 1):
-        new = [term for term in terms if len(term) == d]
-        parents, factors = np.array([(terms[term[:-1]], term[-1]) for term in new]).T
-        steps.append((slice(terms[new[0]], terms[new[-1]] + 1), parents, factors))
+def _positions(width: int, intercept: bool, products: tuple[Term, ...]) -> dict[Term, int]:
+    first = [()] if intercept else []
+    terms = [*first, *((j,) for j in range(width)), *products]
+    return {term: position for position, term in enumerate(terms)}
+
+
+class _Step(NamedTuple):
+    """The terms of one degree: each is an earlier term times one column."""
+
+    terms: slice
+    parents: np.ndarray
+    factors: np.ndarray
+
+
+@lru_cache(16)
+def _steps(width: int, intercept: bool, products: tuple[Term, ...]) -> list[_Step]:
+    positions = _positions(width, intercept, products)
+    steps = []
+    for _, group in groupby(products, len):
+        terms = list(group)
+        step = _Step(
+            terms=slice(positions[terms[0]], positions[terms[-1]] + 1),
+            parents=np.array([positions[term[:-1]] for term in terms]),
+            factors=np.array([term[-1] for term in terms]),
+        )
+        steps.append(step)
     return steps
+
+
+@lru_cache(16)
+def _raised(width: int, intercept: bool, products: tuple[Term, ...]) -> list[np.ndarray]:
+    """For each column, two rows of positions: terms, and their products with that column."""
+    positions = _positions(width, intercept, products)
+    pairs: list[list[tuple[int, int]]] = [[] for _ in range(width)]
+    for term, position in positions.items():
+        for factor, rest in without_one(term).items():
+            if rest in positions:
+                pairs[factor].append((positions[rest], position))
+    return [np.array(own, int).reshape(-1, 2).T for own in pairs]

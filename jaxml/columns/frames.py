@@ -3,90 +3,154 @@
 X is an array, a pandas or Polars frame or series, or a dict of columns. Rows count from 0.
 """
 
-import datetime
-import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from decimal import Decimal
-from numbers import Real
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from jaxml.columns import inputs, spellings
+from jaxml.columns import inputs, levels, series
+from jaxml.columns.inputs import Data, quoted
+from jaxml.columns.series import Column, Quantity, Text
 
-MAX_LEVELS = 1000  # of one text column: each costs a whole column of floats
+if TYPE_CHECKING:
+    import narwhals as nw
+
 KINDS = {"number": "numbers", "date": "dates", "text": "text"}
-REAL = (Real, Decimal, np.bool_)
-
-
-@dataclass(frozen=True, eq=False)
-class Text:
-    """A column of text or categories: row i holds levels[codes[i]], and None is missing."""
-
-    levels: Sequence[Any]
-    codes: np.ndarray
-    declared: bool = True  # as categories, so what they look like is not questioned
-
-    def __len__(self) -> int:
-        return len(self.codes)
+UNSEEN = ("error", "average")
+Frame: TypeAlias = "Mapping[Any, Any] | nw.DataFrame[Any]"
 
 
 @dataclass(frozen=True)
 class Columns:
-    """What was learnt about X's columns. Hashable, and holds no rows."""
+    """What was learnt about X's columns: nested tuples of JSON's own values, and no rows.
+
+    For an array, which goes by position, the fields from `kinds` to `declared` are empty.
+    Otherwise they have an entry for each column.
+    """
 
     names: tuple[str, ...]
-    kinds: tuple[str, ...] = ()  # one of KINDS for each; none for an array, which goes by position
-    levels: tuple[tuple[str, ...], ...] = ()  # for each column, sorted; empty unless it is text
+    kinds: tuple[str, ...] = ()  # each one of KINDS
+    levels: tuple[tuple[str, ...], ...] = ()  # the reference first; none unless it is text
+    counts: tuple[tuple[float, ...], ...] = ()  # each level's weight, where that is known
+    units: tuple[str | None, ...] = ()  # "" for bare numbers, None where it is not known
+    declared: tuple[tuple[str, ...], ...] = ()  # the author's order of categories, until `merge`
+    binary: tuple[str, ...] = ()  # columns of numbers that were found to hold only 0 and 1
+    unused: tuple[str, ...] = ()  # columns that `encode` does not ask for, and fills with zeros
 
     @property
     def encoded(self) -> tuple[str, ...]:
-        """The names of the numeric columns that `encode` gives."""
+        """The names of the numeric columns that `encode` gives, no two alike."""
         if "text" not in self.kinds:
             return self.names
-        return tuple(
-            term
-            for name, kind, levels in zip(self.names, self.kinds, self.levels, strict=True)
-            for term in ([f"{name}={v}" for v in levels[1:]] if kind == "text" else [name])
-        )
+        taken = {name for name, own in zip(self.names, self.levels, strict=True) if not own}
+        names = []
+        for name, own in zip(self.names, self.levels, strict=True):
+            if own:
+                names += [claim_name(f"{name}={level}", taken) for level in own[1:]]
+            else:
+                names.append(name)
+        return tuple(names)
 
-    def encode(self, X: Any, present: np.ndarray | None = None) -> np.ndarray:
-        """X as a numeric matrix, a row for each of its rows. `present` marks those that count."""
-        frame = _frame(X)
+    @property
+    def spans(self) -> list[range]:
+        """For each column, the positions of the encoded columns that it becomes."""
+        widths = [len(own) - 1 if own else 1 for own in self.levels] or [1] * len(self.names)
+        return [range(*ends) for ends in pairwise(accumulate(widths, initial=0))]
+
+    @property
+    def references(self) -> dict[str, str]:
+        """The level that has no term, for each text column in use."""
+        pairs = zip(self.names, self.levels, strict=False)
+        return {name: own[0] for name, own in pairs if own and name not in self.unused}
+
+    def position(self, label: object, option: str) -> int:
+        """The column that `option` names. An array's columns are also known by their numbers."""
+        if str(label) in self.names:
+            return self.names.index(str(label))
+        if not self.kinds and isinstance(label, int | np.integer) and 0 <= label < len(self.names):
+            return int(label)
+        raise ValueError(f"{option} names {label!r}, but X's columns are {quoted(self.names)}")
+
+    def with_reference(self, reference: Mapping[Any, object] | None) -> "Columns":
+        """The same columns, with the level `reference[column]` as the one that has no term."""
+        if reference is None:
+            return self
+        if not isinstance(reference, Mapping):
+            raise ValueError(f"reference must be a dict of column: level, not {reference!r}")
+        all_levels, all_counts = list(self.levels), list(self.counts)
+        for label, level in reference.items():
+            j = self.position(label, "reference")
+            if not self.kinds or self.kinds[j] != "text":
+                raise ValueError(f"reference names {label!r}, which does not hold categories")
+            (first,) = levels.positions([level], self.levels[j])
+            if first == levels.UNSEEN:
+                raise ValueError(
+                    f"the reference {level!r} is not a level of {label!r}, which holds"
+                    f" {quoted(self.levels[j])}"
+                )
+            order = [first, *(k for k in range(len(self.levels[j])) if k != first)]
+            all_levels[j] = tuple(self.levels[j][k] for k in order)
+            all_counts[j] = tuple(self.counts[j][k] for k in order)
+        return replace(self, levels=tuple(all_levels), counts=tuple(all_counts))
+
+    def encode(
+        self, X: Data, present: np.ndarray | None = None, *, unseen: str = "error"
+    ) -> np.ndarray:
+        """X as a numeric matrix, a row for each of its rows. `present` marks those that count.
+
+        With unseen="average", a new level becomes each known level's share of the training rows.
+        """
+        inputs.choice("unseen", unseen, UNSEEN)
+        frame = _as_frame(X)
         if frame is None:
-            return self._by_position(X, present)
+            return self._encode_array(X, present, unseen)
         labels = _labels(frame)
         if self.kinds and list(labels) != [""]:
-            if missing := [name for name in self.names if name not in labels]:
+            wanted = [name for name in self.names if name not in self.unused]
+            if missing := [name for name in wanted if name not in labels]:
                 raise ValueError(f"X lacks the model's {quoted(missing)}; it has {quoted(labels)}")
-            used = [labels[name] for name in self.names]
+            used = {name: labels[name] for name in wanted}
         else:
-            used = list(labels.values())
-            self._check_width(len(used), len(self.names))
-        if set(self.kinds) <= {"number"} and used == list(labels.values()) and _all_floats(frame):
-            return inputs.matrix(frame.to_native().to_numpy())  # narwhals' to_numpy would copy
-        return self._fill(_columns(frame, used), present)
+            self._require_width(len(labels), len(self.names))
+            pairs = zip(self.names, labels.values(), strict=True)
+            used = {name: label for name, label in pairs if name not in self.unused}
+        as_it_is = not self.unused and list(used.values()) == list(labels.values())
+        if as_it_is and set(self.kinds) <= {"number"} and _all_floats(frame):
+            return inputs.matrix(frame.to_native().to_numpy())  # pyright: ignore
+        columns = _converted(frame, used)
+        rows = _row_count(columns.values(), present) if columns else inputs.row_count(X)
+        return self._encode_columns(columns, rows, present, unseen)
 
-    def _by_position(self, X: Any, present: np.ndarray | None) -> np.ndarray:
+    def _encode_array(self, X: Data, present: np.ndarray | None, unseen: str) -> np.ndarray:
+        """An array holds either the original columns or the encoded ones."""
+        encoded_width = len(self.encoded)
         if "text" in self.kinds:
             cells = inputs.array("X", X)
             width = cells.shape[1] if cells.ndim == 2 else 1
-            if cells.dtype.kind not in "biuf" or width == len(self.names) != len(self.encoded):
-                self._check_width(width, len(self.names))
-                columns = np.array(X, object).reshape(len(cells), width).T
-                return self._fill(list(map(_column, columns, self.names)), present)
-            if width == len(self.names) and any(v and _numeric(v) for v in self.levels):
+            if cells.dtype.kind not in "biuf" or width == len(self.names) != encoded_width:
+                self._require_width(width, len(self.names))
+                objects = np.array(X, object).reshape(len(cells), width)
+                by_name = dict(zip(self.names, objects.T, strict=True))
+                return self.encode(by_name, present, unseen=unseen)
+            numeric_levels = any(own and levels.all_numbers(own) for own in self.levels)
+            if width == len(self.names) and numeric_levels:
                 raise ValueError(
                     "an array could hold this model's levels or its 0/1 terms; pass X"
                     " as a data frame"
                 )
         values = inputs.matrix(X)
-        self._check_width(values.shape[1], len(self.encoded))
+        self._require_width(values.shape[1], encoded_width)
+        if self.unused:
+            values = values.copy()
+            for name, span in zip(self.names, self.spans, strict=True):
+                if name in self.unused:
+                    values[:, span] = 0
         return values
 
-    def _check_width(self, width: int, wanted: int) -> None:
+    def _require_width(self, width: int, wanted: int) -> None:
         if width != wanted:
             names = f" ({quoted(self.names)})" if self.kinds else ""
             raise ValueError(
@@ -94,88 +158,167 @@ class Columns:
                 " write a single row as [[a, b, …]]"
             )
 
-    def _fill(self, columns: list[np.ndarray | Text], present: np.ndarray | None) -> np.ndarray:
-        rows = _rows(columns, present)
-        if not self.encoded:
+    def _encode_columns(
+        self, columns: Mapping[str, Column], rows: int, present: np.ndarray | None, unseen: str
+    ) -> np.ndarray:
+        spans = self.spans
+        if spans[-1].stop == 0:
             raise ValueError(f"X has no columns that vary: {quoted(self.names)} has one level")
-        out, at = np.zeros((len(self.encoded), rows)), 0
-        for j, (name, column) in enumerate(zip(self.names, columns, strict=True)):
-            found = _kind(column)
-            kind = self.kinds[j] if self.kinds else "number" if found == "text" else found
-            if kind == "text" and found == "number" and _numeric(self.levels[j]):
-                column, found = _text(np.asarray(column).tolist(), True), "text"
+        out = np.zeros((spans[-1].stop, rows))
+        for j, (name, span) in enumerate(zip(self.names, spans, strict=True)):
+            if name not in columns:
+                continue
+            column = self._of_learnt_kind(j, columns[name], present)
+            part = out[span.start : span.stop]
             if isinstance(column, Text):
-                _seen(name, column, present)
-            if found != kind:
-                example = f" ({_example(column)})" if isinstance(column, Text) else ""
-                raise ValueError(
-                    f"X's column {name!r} holds {KINDS[found]}{example},"
-                    f" but the model was fitted on {KINDS[kind]}"
-                )
-            if isinstance(column, Text):
-                codes = _recode(name, column, self.levels[j], present)
-                (marked,) = np.nonzero(codes > 0)
-                out[at + codes[marked] - 1, marked] = 1
-                at += len(self.levels[j]) - 1
-            else:
+                shares = self._shares(j) if unseen == "average" else None
+                levels.indicators(name, column, self.levels[j], present, shares, part)
+            elif isinstance(column, Quantity):
+                part[:] = column.values
+            elif column.dtype.kind == "M":
                 # One unit for all dates, so that the same instant rounds to the same float.
-                out[at] = inputs.numbers(
-                    "X", column.astype("M8[us]") if found == "date" else column
-                )
-                at += 1
+                part[:] = inputs.numbers("X", column.astype("M8[us]"))
+            else:
+                part[:] = inputs.numbers("X", column)
         return out.T
 
+    def _of_learnt_kind(self, j: int, column: Column, present: np.ndarray | None) -> Column:
+        """The column, if it holds what column j held when the model was fitted."""
+        name, found = self.names[j], series.kind_of(column)
+        learnt = self.kinds[j] if self.kinds else "number"
+        if found == learnt or (found == "date" and not self.kinds):
+            return column
+        numbers = found == "number" and isinstance(column, np.ndarray)
+        if numbers and learnt == "text" and levels.all_numbers(self.levels[j]):
+            return series.coded(np.asarray(column).tolist(), categorical=True)
+        example = ""
+        if isinstance(column, Text):
+            levels.row_counts(name, column, present)  # a missing value is the likelier cause
+            words = np.array([series.as_number(level) is None for level in column.levels])
+            cell, row = column.first(words)
+            example = f" ({cell!r} in row {row})"
+        raise ValueError(
+            f"X's column {name!r} holds {KINDS[found]}{example},"
+            f" but the model was fitted on {KINDS[learnt]}"
+        )
 
-def describe(X: Any, present: np.ndarray | None = None) -> Columns:
-    """The columns of X, as the rows marked `present` show them."""
-    frame = _frame(X)
+    def _shares(self, j: int) -> np.ndarray:
+        if not self.counts[j]:
+            raise ValueError(
+                'unseen="average" needs to know how common each level was, which a file of format'
+                " version 1 does not say; fit and save the model again"
+            )
+        return np.array(self.counts[j]) / sum(self.counts[j])
+
+
+def describe(X: Data, weights: np.ndarray | None = None, *, find_binary: bool = False) -> Columns:
+    """The columns of X, as its rows of positive weight show them. A mask will do for `weights`.
+
+    `find_binary` looks for columns of 0 and 1, whose powers are no new terms. It costs a pass over
+    X, so ask for it only where there will be products.
+    """
+    frame = _as_frame(X)
     if frame is None:
-        return Columns(tuple(f"x{j + 1}" for j in range(inputs.matrix(X).shape[1])))
+        values = inputs.matrix(X)
+        names = tuple(f"x{j + 1}" for j in range(values.shape[1]))
+        if not find_binary:
+            return Columns(names)
+        return Columns(names, binary=_binary(dict(zip(names, values.T, strict=True)), weights))
     labels = _labels(frame)
-    if _all_floats(frame):
-        kinds, levels = ("number",) * len(labels), ((),) * len(labels)
+    nameless = list(labels) == [""]  # a series with no name
+    if nameless:
+        labels = {"x1": labels[""]}
+    if _all_floats(frame) and not find_binary:
+        columns: Mapping[str, Column] = dict.fromkeys(labels, np.empty(0))  # the type says it all
     else:
-        columns = _columns(frame, labels.values())
-        _rows(columns, present)
-        kinds = tuple(map(_kind, columns))
-        levels = tuple(_levels(n, c, present) for n, c in zip(labels, columns, strict=True))
-    if list(labels) == [""]:  # a series with no name
-        return Columns(("x1",), kinds, levels) if "text" in kinds else Columns(("x1",))
-    return Columns(tuple(labels), kinds, levels)
+        columns = _converted(frame, labels)
+        _row_count(columns.values(), weights)
+    binary = _binary(columns, weights) if find_binary else ()
+    kinds = tuple(map(series.kind_of, columns.values()))
+    if nameless and "text" not in kinds:
+        return Columns(tuple(labels), binary=binary)
+    tallies = [
+        levels.tally(name, column, weights) if isinstance(column, Text) else {}
+        for name, column in columns.items()
+    ]
+    described = Columns(
+        names=tuple(labels),
+        kinds=kinds,
+        units=tuple(c.unit if isinstance(c, Quantity) else "" for c in columns.values()),
+        declared=tuple(map(_declared_order, columns.values())),
+        binary=binary,
+    )
+    return _with_levels(described, tallies)
 
 
 def merge(parts: Sequence[Columns]) -> Columns:
     """One description from those of several hosts."""
-    if len({(part.names, part.kinds) for part in parts}) > 1:
-        raise ValueError("X must have the same columns in every process")
-    first, each = parts[0], zip(*(part.levels for part in parts), strict=True)
-    levels = (_ordered(n, set().union(*v)) for n, v in zip(first.names, each, strict=False))
-    return Columns(first.names, first.kinds, tuple(levels))
+    first = parts[0]
+    if len({(part.names, part.kinds, part.units, part.declared) for part in parts}) > 1:
+        raise ValueError("X must have the same columns, and declared categories, in every process")
+    if len(parts) == 1 and not first.declared:
+        return first
+    tallies = [Counter[str]() for _ in first.kinds]
+    for part in parts:
+        for tally, own, counts in zip(tallies, part.levels, part.counts, strict=True):
+            tally.update(dict(zip(own, counts, strict=True)))
+    binary = set(first.binary).intersection(*(part.binary for part in parts))
+    in_order = tuple(name for name in first.binary if name in binary)
+    return replace(_with_levels(first, tallies), declared=(), binary=in_order)
 
 
-def quoted(names: Iterable[Any], most: int = 30) -> str:
-    """Names for a message."""
-    names = list(names)
-    return ", ".join(map(repr, names[:most])) + ", …" * (len(names) > most)
+def claim_name(name: str, taken: set[str]) -> str:
+    """The name, in as many brackets as make it differ from those taken, which it then joins."""
+    while name in taken:
+        name = f"({name})"
+    taken.add(name)
+    return name
 
 
-def mostly_numbers(number: np.ndarray, counts: np.ndarray) -> bool:
-    """Whether the distinct cells marked `number` are half of a column, by count or by variety."""
-    return bool(number.any() and max(number.mean(), counts[number].sum() / counts.sum()) >= 0.5)
+def _with_levels(columns: Columns, tallies: Sequence[Mapping[str, float]]) -> Columns:
+    all_levels, all_counts = [], []
+    for name, tally, declared in zip(columns.names, tallies, columns.declared, strict=False):
+        own = levels.in_order(name, tally, declared) if tally else ()
+        all_levels.append(own)
+        all_counts.append(tuple(tally[level] for level in own))
+    return replace(columns, levels=tuple(all_levels), counts=tuple(all_counts))
 
 
-def _frame(X: Any) -> Any:
+def _declared_order(column: Column) -> tuple[str, ...]:
+    if isinstance(column, Text) and column.ordered:
+        return tuple(str(level) for level in column.levels if level is not None)
+    return ()
+
+
+def _binary(columns: Mapping[str, Column], weights: np.ndarray | None) -> tuple[str, ...]:
+    """The columns of bare numbers that hold only 0 and 1. The first rows rule out most."""
+
+    def only_zero_and_one(values: np.ndarray, rows: slice) -> bool:
+        other = (values[rows] != 0) & (values[rows] != 1)
+        return not other.any() if weights is None else not weights[rows][other].any()
+
+    return tuple(
+        name
+        for name, column in columns.items()
+        if isinstance(column, np.ndarray)
+        and column.dtype.kind in "biuf"
+        and only_zero_and_one(column, slice(100))
+        and only_zero_and_one(column, slice(None))
+    )
+
+
+def _as_frame(X: Data) -> "Frame | None":
     """X as something with columns to look up by label, or None for an array."""
-    if isinstance(X, Mapping):
-        return X
     if isinstance(X, np.ndarray | list | tuple) or type(X).__module__.startswith("jax"):
         return None
+    if isinstance(X, Mapping):
+        return X
     import narwhals as nw  # arrays should not wait for it
 
     try:
         frame = nw.from_native(X, allow_series=True, pass_through=True)
     except nw.exceptions.DuplicateError:
-        _unique(X.columns)
+        _require_unique(X.columns)
         raise
     if isinstance(frame, nw.LazyFrame):
         raise ValueError("X is a lazy frame; collect it first")
@@ -184,179 +327,41 @@ def _frame(X: Any) -> Any:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
-def _labels(frame: Any) -> dict[str, Any]:
+def _labels(frame: Frame) -> dict[str, Any]:
     """Each column's label, which pandas allows to be anything, under its name."""
     labels = list(frame if isinstance(frame, Mapping) else frame.columns)
     if not labels:
         raise ValueError("X has no columns")
-    _unique(labels)
+    _require_unique(labels)
     return {str(label): label for label in labels}
 
 
-def _unique(labels: Iterable[Any]) -> None:
+def _require_unique(labels: Iterable[object]) -> None:
     if twice := [name for name, count in Counter(map(str, labels)).items() if count > 1]:
         raise ValueError(f"X has more than one column named {quoted(twice)}")
 
 
-def _all_floats(frame: Any) -> bool:
-    """Whether the frame's own to_numpy gives floats, which pandas' nullable types do not."""
+def _all_floats(frame: Frame) -> bool:
+    """Whether the frame's own to_numpy gives floats, and so needs no copy as narwhals' does."""
     if isinstance(frame, Mapping):
         return False
-    names = set(map(str, set(getattr(frame.to_native(), "dtypes", [None]))))
-    pandas = frame.implementation.is_pandas()
-    return names <= ({"float32", "float64"} if pandas else {"Float32", "Float64"})
+    types = {str(dtype) for dtype in set(getattr(frame.to_native(), "dtypes", [None]))}
+    if frame.implementation.is_pandas():  # where Float64 is a nullable type
+        return types <= {"float32", "float64"}
+    return types <= {"Float32", "Float64"}
 
 
-def _rows(columns: list[np.ndarray | Text], present: np.ndarray | None) -> int:
+def _converted(frame: Frame, labels: Mapping[str, Any]) -> dict[str, Column]:
+    get = frame.__getitem__ if isinstance(frame, Mapping) else frame.get_column
+    return {name: series.convert(get(label), name) for name, label in labels.items()}
+
+
+def _row_count(columns: Iterable[Column], weights: np.ndarray | None) -> int:
     rows, *others = {len(column) for column in columns}
     if others:
         raise ValueError("X has columns of different lengths")
     if rows == 0:
         raise ValueError("X has no rows")
-    if present is not None:
-        inputs.per_row("weights", present, rows)
+    if weights is not None:
+        inputs.per_row("weights", weights, rows)
     return rows
-
-
-def _columns(frame: Any, labels: Iterable[Any]) -> list[np.ndarray | Text]:
-    get = frame.get if isinstance(frame, Mapping) else frame.get_column
-    return [_column(get(label), label) for label in labels]
-
-
-def _column(column: Any, label: Any) -> np.ndarray | Text:
-    """One column as NumPy numbers, dates or durations, with NaN where missing, or as text."""
-    if isinstance(column, Text):
-        return column
-    if hasattr(column, "to_numpy"):
-        import narwhals as nw
-
-        series = nw.from_native(column, series_only=True)
-        if series.dtype in (nw.Categorical, nw.Enum):
-            return _text(series.to_list(), True)
-        wide = series.dtype in (nw.Decimal, nw.Int128, nw.UInt128)  # NumPy has no such types
-        column = (series.cast(nw.Float64) if wide else series).to_numpy()
-    values = np.atleast_1d(np.array(column, object) if isinstance(column, list) else column)
-    where = f"X's column {str(label)!r}"
-    values = inputs.per_row(where, inputs.array(where, values), None)
-    if values.dtype.kind in "biufMm":
-        return values
-    cells = values.tolist()
-    types = set(map(type, cells))
-    if any(issubclass(t, str) for t in types):
-        return _text(cells, False)
-    if all(issubclass(t, REAL) for t in types):
-        return values.astype(float)
-    if not all(t.__hash__ for t in types):
-        raise ValueError(f"{where} holds lists or records; give each part a column of its own")
-    text = _text(cells, False)
-    known = [level for level in text.levels if level is not None]
-    for base, dtype in {datetime.date: "M8[us]", datetime.timedelta: "m8[us]"}.items():
-        if known and all(isinstance(level, base) for level in known):
-            return np.array(list(map(_naive, text.levels)), dtype)[text.codes]
-    if all(isinstance(level, REAL) for level in known):
-        return np.array(text.levels, float)[text.codes] if known else text
-    odd = next((level for level in known if _number(level) is None), known[0])
-    raise ValueError(f"{where} holds {odd!r}, which is not a number, a date or text")
-
-
-def _naive(moment: Any) -> Any:
-    aware = getattr(moment, "tzinfo", None)
-    return moment.astimezone(datetime.UTC).replace(tzinfo=None) if aware else moment
-
-
-def _text(cells: list[Any], declared: bool) -> Text:
-    # dict and map run in C, and unlike np.unique they neither sort rows nor mind mixed types.
-    index = dict.fromkeys(cells, 0)
-    index.update(zip(list(index), range(len(index)), strict=True))
-    codes = np.fromiter(map(index.__getitem__, cells), np.intp, len(cells))
-    # pandas' NA is known by its text: it has no truth value to compare with.
-    levels = [None if v is None or repr(v) == "<NA>" or v != v else v for v in index]
-    return Text(levels, codes, declared)
-
-
-def _kind(column: np.ndarray | Text) -> str:
-    return "text" if isinstance(column, Text) else "date" if column.dtype.kind == "M" else "number"
-
-
-def _number(level: Any) -> float | None:
-    try:
-        value = float(level)
-    except (TypeError, ValueError):
-        return None
-    return value if math.isfinite(value) and "_" not in str(level) else None
-
-
-def _numeric(levels: Iterable[Any]) -> bool:
-    return all(_number(level) is not None for level in levels)
-
-
-def _first(column: Text, marked: Any, present: np.ndarray | None = None) -> tuple[Any, int]:
-    """The first cell that holds a marked level, and its row."""
-    row = int(np.argmax(np.asarray(marked)[column.codes] & (True if present is None else present)))
-    return column.levels[column.codes[row]], row
-
-
-def _example(column: Text) -> str:
-    return "{!r} in row {}".format(*_first(column, [_number(v) is None for v in column.levels]))
-
-
-def _seen(name: str, column: Text, present: np.ndarray | None) -> np.ndarray:
-    """How often each level occurs in the rows that count, none of which may be missing."""
-    codes = column.codes if present is None else column.codes[present]
-    counts = np.bincount(codes, minlength=len(column.levels))
-    missing = np.equal(np.fromiter(column.levels, object), None)  # pyright: ignore
-    if counts[missing].any():
-        row = _first(column, missing, present)[1]
-        raise ValueError(f"X holds NaN (a missing value) in row {row}, column {name!r}")
-    return counts
-
-
-def _levels(name: str, column: np.ndarray | Text, present: np.ndarray | None) -> tuple[str, ...]:
-    if not isinstance(column, Text):
-        return ()
-    counts = _seen(name, column, present)
-    (seen,) = np.nonzero(counts)
-    if not column.declared:
-        fix = "convert the column, or make it categorical if these are categories"
-        words = [str(column.levels[k]).strip() for k in seen[: 10 * MAX_LEVELS]]
-        number = np.array([_number(w) is not None or spellings.is_value(w) for w in words], bool)
-        if mostly_numbers(number, counts[seen[: len(number)]]):
-            if not number.all():
-                stray = np.isin(np.arange(len(counts)), seen[: len(number)][~number])
-                cell, row = _first(column, stray, present)
-                raise ValueError(
-                    f"X holds {cell!r} in row {row}, column {name!r}, among numbers; {fix}"
-                )
-            if odd := [w for w in words if (value := _number(w)) is None or value % 1]:
-                raise ValueError(
-                    f"X's column {name!r} holds dates or numbers as text, such as {odd[0]!r}; {fix}"
-                )
-        if len(seen) == counts.sum() > 20:
-            raise ValueError(f"X's column {name!r} differs in every row, like an ID; leave it out")
-    return _ordered(name, {str(column.levels[k]) for k in seen[: 2 * MAX_LEVELS]})
-
-
-def _ordered(name: str, levels: Collection[str]) -> tuple[str, ...]:
-    if len(levels) > MAX_LEVELS:
-        raise ValueError(
-            f"X's column {name!r} has more than {MAX_LEVELS:,} levels, each of which would be a"
-            " term; leave it out, or group the rare ones"
-        )
-    return tuple(sorted(sorted(levels), key=float if _numeric(levels) else str))
-
-
-def _recode(
-    name: str, column: Text, levels: tuple[str, ...], present: np.ndarray | None
-) -> np.ndarray:
-    """Each row's index among the model's levels; −1 for an unknown one in a row that is absent."""
-    index: dict[Any, int] = {level: k for k, level in enumerate(levels)}
-    if _numeric(levels):  # categories 1, 2, 3 may come back as 1.0, 2.0, 3.0
-        index |= {float(level): k for k, level in enumerate(levels)}
-    places = np.array([index.get(str(v), index.get(v, -1)) for v in column.levels])
-    if _seen(name, column, present)[places < 0].any():
-        cell, row = _first(column, places < 0, present)
-        raise ValueError(
-            f"X holds {cell!r} in row {row}, column {name!r}, a level that the model was not"
-            f" fitted on; it knows {quoted(levels)}"
-        )
-    return places[column.codes]

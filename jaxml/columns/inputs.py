@@ -1,18 +1,38 @@
 """The one place where input is checked. Rows and columns in messages count from 0."""
 
+import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+Data = Any  # an array, a list, a pandas or Polars object or a dict of columns: all are accepted
 
-def array(name: str, value: Any) -> np.ndarray:
+
+def quoted(names: Iterable[object], most: int = 30) -> str:
+    """Names for a message."""
+    names = list(names)
+    shown = ", ".join(map(repr, names[:most]))
+    return f"{shown}, …" if len(names) > most else shown
+
+
+def is_missing(cell: object) -> bool:
+    """Whether a cell is None, NaN, NaT or pandas' NA, which has no truth value to compare with."""
+    return cell is None or repr(cell) == "<NA>" or bool(cell != cell)
+
+
+def refuse_masked(name: str, value: Data) -> None:
+    """NumPy and scikit-learn would use whatever lies under the mask."""
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has a masked value in {_place(np.ma.getmaskarray(value))}")
+
+
+def array(name: str, value: Data) -> np.ndarray:
     """Anything array-like as a NumPy array, without a copy where it is one already."""
     if hasattr(value, "toarray"):
         raise ValueError(f"{name} is a sparse matrix; pass {name}.toarray()")
-    if np.ma.is_masked(value):
-        raise ValueError(f"{name} has a masked value in {_place(np.ma.getmaskarray(value))}")
+    refuse_masked(name, value)
     try:
         return np.asarray(value)
     except ValueError as error:
@@ -26,7 +46,7 @@ def array(name: str, value: Any) -> np.ndarray:
         ) from error
 
 
-def numbers(name: str, value: Any) -> np.ndarray:
+def numbers(name: str, value: Data) -> np.ndarray:
     """An array of real numbers. It keeps its numeric dtype, so that a large X is not copied."""
     values = array(name, value)
     if values.dtype.kind in "biuf":
@@ -74,13 +94,14 @@ def sample(
     values: np.ndarray, present: np.ndarray, count: int, columns: Sequence[str]
 ) -> np.ndarray:
     """Up to `count` evenly spaced rows among those at the indices `present`, all finite."""
-    rows = values[present[:: -(-len(present) // count) | 1]].astype(float)  # an odd stride
+    stride = math.ceil(len(present) / count) | 1  # odd, so that alternating rows both show
+    rows = values[present[::stride]].astype(float)
     if len(present) < len(values) or not np.isfinite(rows).all():
         finite("X", values, columns)  # no later pass sees the absent rows
     return rows
 
 
-def matrix(X: Any) -> np.ndarray:
+def matrix(X: Data) -> np.ndarray:
     """X as (rows, columns). Whoever first passes over its values calls `finite`."""
     values = numbers("X", X)
     if values.ndim not in (1, 2):
@@ -92,7 +113,7 @@ def matrix(X: Any) -> np.ndarray:
     return values.reshape(len(values), -1)
 
 
-def row_count(X: Any) -> int:
+def row_count(X: Data) -> int:
     """The rows of a table or of anything that `matrix` accepts."""
     if isinstance(X, Mapping):
         rows = max((np.size(c) if np.isscalar(c) else len(c) for c in X.values()), default=0)
@@ -113,12 +134,12 @@ def per_row(name: str, values: np.ndarray, rows: int | None) -> np.ndarray:
     return values
 
 
-def vector(name: str, value: Any, rows: int | None = None) -> np.ndarray:
+def vector(name: str, value: Data, rows: int | None = None) -> np.ndarray:
     """One finite float per row."""
     return finite(name, per_row(name, numbers(name, value), rows).astype(float, copy=False))
 
 
-def weights(value: Any, rows: int) -> np.ndarray:
+def weights(value: Data, rows: int) -> np.ndarray:
     if value is None:
         return np.ones(rows)
     w = vector("weights", value, rows)
@@ -138,7 +159,7 @@ def counts(tool: str, w: np.ndarray) -> None:
         )
 
 
-def labels(name: str, value: Any, rows: int) -> np.ndarray:
+def labels(name: str, value: Data, rows: int) -> np.ndarray:
     """One label of any kind per row, none of them missing."""
     values = per_row(name, array(name, value), rows)
     if values.dtype.kind == "U" and isinstance(value, list | tuple):
@@ -148,9 +169,8 @@ def labels(name: str, value: Any, rows: int) -> np.ndarray:
     elif values.dtype.kind == "O":
         if not np.isscalar(values[0]) and hasattr(values[0], "__len__"):
             raise ValueError(f"{name} holds {values[0]!r}; a label must be one number or text")
-        # pandas' NA is known by its text: it has no truth value to compare with.
         for label in set(values.tolist()):
-            if label is None or str(label) == "<NA>" or label != label:
+            if is_missing(label):
                 row = next(i for i, other in enumerate(values) if other is label)
                 raise ValueError(f"{name} holds {label} (NaN, a missing value) in row {row}")
     return values
@@ -179,7 +199,7 @@ def classes(found: list[Any], positive: Any) -> tuple[Any, Any]:
     if len(found) == 1:
         raise ValueError(f"y has only one class, {found[0]!r}; logistic regression needs two")
     if len(found) > 2:
-        shown = ", ".join(map(repr, found[:5])) + ", …" * (len(found) > 5)
+        shown = quoted(found, 5)
         raise ValueError(f"y has more than two classes ({shown}); logistic regression needs two")
     if positive is not None and positive not in found:
         raise ValueError(f"positive={positive!r} is not one of y's classes, {found}")
@@ -201,7 +221,7 @@ def choice(name: str, value: Any, options: Sequence[Any]) -> Any:
     return value
 
 
-def grid(name: str, value: Any, *, zero: bool) -> np.ndarray:
+def grid(name: str, value: Data, *, zero: bool) -> np.ndarray:
     """A list of rates or λ to try."""
     values = finite(name, np.atleast_1d(numbers(name, value)).astype(float))
     if values.ndim != 1 or len(values) == 0:

@@ -5,16 +5,23 @@ mean the same to Python's `re` and to DuckDB.
 """
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 MISSING_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
 # Among numbers these too, in any letter case; among words they may be levels.
-MISSING = {*map(str.lower, MISSING_TEXT), "n.a.", "none", "nat", "missing", "?", ".", ".."}
+MISSING = {*map(str.lower, MISSING_TEXT), "n.a.", "none", "nat", "missing", "?", ".", "..", ":"}
 MISSING |= {"-", "--", "–", "—", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 CURRENCY = "[A-Z]{0,2}[$€£¥￥₹₩₽₺₪]|USD|EUR|GBP|CHF|(?:kr|Fr|Rs)[.]?|zł|Kč"
 SPACES = "\u00a0\u2009\u202f"  # that do not break, or are thin
 # "52kg" and "52 W" have a unit; "4WD" and "3B" are names.
 UNIT = rf" *(?:%|{CURRENCY}|[KM]|[a-z°µ][A-Za-z/²³]{{0,7}}[23]?)| [A-Z][A-Za-z/]{{0,7}}"
+# A number with something attached that is no unit: 51.3 p, ca. 2,5, <5, 12*, 7 (e).
+FIGURE = (
+    r"\D{0,10}\d+([,. ]\d{3})*[.,]\d+\D{0,20}|[<>~≈≤≥]=? ?-?\d+\D{0,10}"
+    r"|-?\d+([,. ]\d{3})*( ?[*†‡¹²³]+| ?[(\[]\w{1,4}[)\]]| [a-z]{1,3})"
+)
+LONGEST_VALUE = 400  # characters: a longer cell is text, and is spared the patterns
 EXPONENT = "(?:[eE][+-]?[0-9]+)?"
 ACCOUNTING = {  # applied in this order
     r"(\d)[.,]--?( |$)": r"\1\2",  # 12,- is a round 12, not a negative one
@@ -49,6 +56,8 @@ _DATE = re.compile(r"\d+[-/.]\d\d?[-/.]\d+([ T].*)?")
 
 def _marks(cell: str) -> set[str]:
     """The decimal marks with which the cell is a number."""
+    if len(cell) > LONGEST_VALUE:
+        return set()
     cell = re.sub(f"[{SPACES}]", " ", cell).replace("−", "-")
     return {mark for mark, number in _NUMBERS.items() if number.match(cell)}
 
@@ -56,6 +65,28 @@ def _marks(cell: str) -> set[str]:
 def is_value(cell: str) -> bool:
     """Whether the cell is a number or a date, as a name hardly ever is."""
     return bool(_DATE.fullmatch(cell) or (_marks(cell) and not cell[-1].isalpha()))
+
+
+def is_figure(cell: str) -> bool:
+    """Whether the cell is a number with a flag, a bound or the like attached."""
+    return len(cell) <= LONGEST_VALUE and bool(re.fullmatch(FIGURE, cell))
+
+
+def level_key(cell: str) -> str:
+    """What spellings of a level share that differ in case, width, spaces or a closing full stop."""
+    folded = " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
+    return re.sub(r"(?<=\w)[.。]$", "", folded)
+
+
+def unit_key(unit: str) -> str:
+    """What "month", "months" and "Months" share. Symbols keep their case: mW is not MW."""
+    if re.fullmatch("[A-Za-z][a-z]{2,}", unit):
+        return re.sub("(?<=...)s$", "", unit.lower())
+    return unit
+
+
+def is_currency(unit: str) -> bool:
+    return bool(re.fullmatch(CURRENCY, unit))
 
 
 def mostly_values(cells: Sequence[str]) -> bool:

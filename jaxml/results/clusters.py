@@ -1,19 +1,18 @@
 """What k-means returns: centroids that label new rows without JAX, and how the run ended."""
 
-import os
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from jaxml import formulas
-from jaxml.columns import inputs
+from jaxml.columns import indexes, inputs
 from jaxml.columns.frames import Columns
+from jaxml.columns.inputs import Data
+from jaxml.results import saved_format
 from jaxml.results.gradient_check import GradientCheck
-from jaxml.results.printing import footer, table
+from jaxml.results.printing import MOST_COLUMNS, count, footer, lines, table, wide_table
+from jaxml.results.whole_files import FilePath
 from jaxml.runtime.threads import row_blocks
-
-MOST_COLUMNS = 8  # in a summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,9 +33,10 @@ class Centroids:
         """A row for each cluster, in X's units."""
         return self.points * self.spread + self.centre
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Data, *, unseen: str = "error") -> np.ndarray:
         """The index of each row's nearest centroid; the lowest on a tie."""
-        return self.label(inputs.finite("X", self.columns.encode(X), self.names))
+        indexes.require_same_order(X=X)
+        return self.label(inputs.finite("X", self.columns.encode(X, unseen=unseen), self.names))
 
     def label(self, values: np.ndarray) -> np.ndarray:
         """`predict` for rows that are already encoded and checked."""
@@ -45,13 +45,21 @@ class Centroids:
         with np.errstate(over="ignore", invalid="ignore"):  # that far out, all are equally near
             return np.concatenate([formulas.nearest(rows, self.points) for rows in scaled])
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write the centroids as JSON, for `jaxml.load`."""
-        from jaxml.results.storage import (
-            save,  # storage builds centroids, so it imports this module
-        )
+        fields = {
+            "centroids": self.centroids.tolist(),
+            "points": self.points.tolist(),
+            **saved_format.basis_fields(self.columns, self.centre, self.spread),
+        }
+        saved_format.write(path, "kmeans", fields)
 
-        save(self, path)
+    @classmethod
+    def from_record(cls, record: saved_format.Record) -> "Centroids":
+        """The centroids that `save` wrote."""
+        columns, centre, spread = saved_format.read_basis(record)
+        points = saved_format.read_rows(record.get("points"), "points", len(centre))
+        return cls(columns=columns, centre=centre, spread=spread, points=points)
 
     def __repr__(self) -> str:
         return f"Centroids: {len(self.points)} clusters in {len(self.names)} columns"
@@ -79,23 +87,32 @@ class Clustering:
         """A row for each cluster, in X's units."""
         return self.model.centroids
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Data, *, unseen: str = "error") -> np.ndarray:
         """The index of each row's nearest centroid; the lowest on a tie."""
-        return self.model.predict(X)
+        return self.model.predict(X, unseen=unseen)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write the centroids as JSON, for `jaxml.load`."""
         self.model.save(path)
 
-    def __repr__(self) -> str:
-        more = ["…"] * (len(self.names) > MOST_COLUMNS)
-        whole = (self.sizes == np.round(self.sizes)).all() and self.sizes.max() < 2**53
-        sizes, centroids = self.sizes.astype(int if whole else float), self.centroids
+    def summary(self, *, whole: bool = False) -> str:
+        """How the run ended, and the centroids: a screen of them, or the `whole` table in parts."""
+        centroids = self.centroids
         centroids[abs(centroids) < 1e-15 * np.median(abs(centroids))] = 0  # rounding, not a value
-        rows = ([j, size, *centroids[j, :MOST_COLUMNS], *more] for j, size in enumerate(sizes))
-        steps = len(self.costs) - 1
-        return (
-            f"k-means with k = {len(sizes)}: {self.status} after {steps} step{'s' * (steps != 1)},"
-            f" J = {self.cost:.6g}\n"
-            f"{table(['cluster', 'size', *self.names[:MOST_COLUMNS], *more], rows)}\n{footer(self)}"
-        )
+        sizes = [int(size) if size % 1 == 0 and size < 2**53 else size for size in self.sizes]
+
+        def part(columns: slice) -> tuple[list[str], list[list[object]]]:
+            rows = [[k, size, *centroids[k, columns]] for k, size in enumerate(sizes)]
+            return ["cluster", "size", *self.names[columns]], rows
+
+        if whole:
+            starts = range(0, len(self.names), MOST_COLUMNS)
+            parts = [part(slice(start, start + MOST_COLUMNS)) for start in starts]
+            body = "\n\n".join(table(header, rows, len(rows)) for header, rows in parts)
+        else:
+            body = wide_table(*part(slice(None)), labels=2)
+        ending = f"{self.status} after {count(len(self.costs) - 1, 'step')}, J = {self.cost:.6g}"
+        return lines(f"k-means with k = {len(sizes)}: {ending}", body, footer(self))
+
+    def __repr__(self) -> str:
+        return self.summary()

@@ -1,25 +1,28 @@
 """What `fit` and `descend` return."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from jaxml.columns.inputs import Data
 from jaxml.results.gradient_check import GradientCheck
-from jaxml.results.model import Model
-from jaxml.results.printing import footer, lines, table
+from jaxml.results.model import Label, Model
+from jaxml.results.printing import count, footer, lines, reference_line, table
+from jaxml.results.whole_files import FilePath
+
+PyTree = Any  # an array, or for a plain function any nest of them
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
     """Where `fit` or `descend` ended, and how. A plain function's has no model."""
 
-    theta: Any
+    theta: PyTree
     cost: float
     costs: np.ndarray
-    path: Any
+    path: PyTree
     status: str
     check: GradientCheck | None
     names: Sequence[str]
@@ -37,31 +40,38 @@ class Fit:
     def coefficients(self) -> np.ndarray:
         """The same model over the unscaled terms, intercept first."""
         model = self._model()
-        unused = (self.theta == 0) & (np.arange(len(self.theta)) >= model.features.intercept)
-        return np.where(unused, 0, model.coefficients)  # a dropped term is 0, not rounding
+        zero = self.theta == 0  # such a term's coefficient is 0, not rounding
+        if model.features.intercept:
+            zero[0] = False  # scaling moves the intercept
+        return np.where(zero, 0, model.coefficients)
 
     @property
-    def classes(self) -> tuple[Any, Any] | None:
+    def references(self) -> dict[str, str]:
+        """For each text column, the level from which its coefficients are differences."""
+        return self.model.references if self.model else {}
+
+    @property
+    def classes(self) -> tuple[Label, Label] | None:
         """A classifier's class 0 and class 1."""
         return self.model.classes if self.model else None
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Data, *, unseen: str = "error") -> np.ndarray:
         """h for each row, or a classifier's label: class 1 where h ≥ 0.5."""
-        return self._model().predict(X)
+        return self._model().predict(X, unseen=unseen)
 
-    def decision(self, X: Any) -> np.ndarray:
+    def decision(self, X: Data, *, unseen: str = "error") -> np.ndarray:
         """z = θᵀx for each row."""
-        return self._model().decision(X)
+        return self._model().decision(X, unseen=unseen)
 
-    def probability(self, X: Any) -> np.ndarray:
+    def probability(self, X: Data, *, unseen: str = "error") -> np.ndarray:
         """P(class 1) for each row."""
-        return self._model().probability(X)
+        return self._model().probability(X, unseen=unseen)
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Data, y: Data, *, unseen: str = "error") -> float:
         """A classifier's accuracy, or R²."""
-        return self._model().score(X, y)
+        return self._model().score(X, y, unseen=unseen)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write the model as JSON, for `jaxml.load`."""
         self._model().save(path)
 
@@ -73,10 +83,11 @@ class Fit:
 
             header, values = ["entry", "theta"], np.hstack([*map(np.ravel, leaves(self.theta))])
         how = "Fit" if self.rate is None else f"Descent at rate {self.rate:.6g}"
-        steps = len(self.costs) - 1
+        steps = count(len(self.costs) - 1, "step")
         return lines(
-            f"{how}: {self.status} after {steps} step{'s' * (steps != 1)}, J = {self.cost:.6g}",
+            f"{how}: {self.status} after {steps}, J = {self.cost:.6g}",
             table(header, zip(self.names, values, strict=True)),
+            reference_line(self.references),
             self.note,
             footer(self),
         )

@@ -1,15 +1,15 @@
 """What the tools that make many exact fits return."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from jaxml.results.fit import Fit
 from jaxml.results.gradient_check import GradientCheck
-from jaxml.results.printing import footer, lines, table
+from jaxml.results.printing import footer, lines, reference_line, table, wide_table
 from jaxml.results.statuses import CONVERGED
 
 
@@ -99,11 +99,29 @@ class Fits:
     classes: tuple[Any, Any] | None
     device: str
     note: str = ""
+    references: Mapping[str, str] = field(default_factory=dict)  # of the text columns
 
     def __repr__(self) -> str:
         tally = ", ".join(f"{n} {status}" for status, n in Counter(self.statuses).most_common())
-        good, spread = self.coefficients[self.statuses == CONVERGED], ""
-        if len(good):
-            rows = zip(self.names, *np.percentile(good, [2.5, 50, 97.5], axis=0), strict=True)
-            spread = table(["term", "2.5%", "median", "97.5%"], rows)
-        return lines(f"{len(self.statuses)} fits: {tally}", spread, self.note, footer(self))
+        return lines(
+            f"{len(self.statuses)} fits: {tally}",
+            self._percentiles() if self.groups is None else self._each_group(self.groups),
+            reference_line(self.references),
+            self.note,
+            footer(self),
+        )
+
+    def _each_group(self, groups: np.ndarray) -> str:
+        """Groups differ for real, so their percentiles would be no confidence interval."""
+        fits = zip(groups, self.statuses, self.coefficients, strict=True)
+        rows = [[str(group), status, *coefficients] for group, status, coefficients in fits]
+        return wide_table(["group", "status", *self.names], rows, labels=2)
+
+    def _percentiles(self) -> str:
+        converged = self.coefficients[self.statuses == CONVERGED]
+        if len(converged) == 0:
+            return ""
+        percentiles = np.percentile(converged, [2.5, 50, 97.5], axis=0)
+        return table(
+            ["term", "2.5%", "median", "97.5%"], zip(self.names, *percentiles, strict=True)
+        )

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxml.columns.features import Features
-from jaxml.columns.frames import describe
+from jaxml.columns.frames import describe, merge
 from jaxml.results.clusters import Centroids
 from jaxml.results.model import Model
-from jaxml.results.storage import load, save
+from jaxml.results.storage import load
 
 DATA = Path(__file__).parent / "data"
 RNG = np.random.default_rng(0)
@@ -27,7 +27,7 @@ FRAME = {
 
 
 def model(X=FRAME, kind="linear", classes=None, degree=1, intercept=True):
-    columns = describe(X)
+    columns = merge([describe(X)])
     features = Features.learn(columns.encode(X), columns, degree, intercept)
     beta = np.random.default_rng(1).normal(size=len(features.terms))
     return Model(kind, features, beta, classes)
@@ -52,7 +52,7 @@ def test_predictions_are_identical(path, X, degree, intercept):
 @pytest.mark.parametrize("classes", [(1, 0), (0.0, 1.0), (False, True), ("0", "é")])
 @pytest.mark.parametrize("container", [list, np.array])
 def test_classes_keep_their_types(path, classes, container):
-    save(model(kind="logistic", classes=tuple(container(classes))), path)
+    model(kind="logistic", classes=tuple(container(classes))).save(path)
     assert repr(load(path).classes) == repr(classes)
 
 
@@ -76,9 +76,9 @@ def test_version_1_files_still_load():
 
 def test_what_json_cannot_hold_is_refused(path):
     with pytest.raises(ValueError, match="custom loss"):
-        save(model(kind="custom"), path)
+        model(kind="custom").save(path)
     with pytest.raises(ValueError, match="class datetime.date"):
-        save(model(kind="logistic", classes=(dt.date.min, dt.date.max)), path)
+        model(kind="logistic", classes=(dt.date.min, dt.date.max)).save(path)
     assert not path.exists()
 
 
@@ -90,30 +90,30 @@ def test_a_failed_write_leaves_the_old_file(path, monkeypatch, step):
     path.write_text("old")
     monkeypatch.setattr(os, step, fail)
     with pytest.raises(OSError, match="No space.*model.json"):
-        save(model(), path)
+        model().save(path)
     assert path.read_text() == "old" and list(path.parent.iterdir()) == [path]
 
 
 def test_permissions_and_links_are_ordinary(path, tmp_path):
     (tmp_path / "plain").touch()
-    save(model(), path)
+    model().save(path)
     assert path.stat().st_mode == (tmp_path / "plain").stat().st_mode
     path.chmod(0o600)
     (link := tmp_path / "link").symlink_to(path)
-    save(model(degree=2), link)
+    model(degree=2).save(link)
     assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o600
     assert load(path).features.degree == 2
     with pytest.raises(ValueError, match="not an ordinary file"):
-        save(model(), tmp_path)
+        model().save(tmp_path)
 
 
 @pytest.mark.parametrize(
     "change, message",
     [
-        ({"version": 2}, "version 2, newer.*upgrade"),
+        ({"version": 3}, "version 3, newer.*upgrade"),
         ({"version": True}, "damaged.*version"),
         ({"format": "other"}, "not a jaxml model"),
-        ({"kind": "forest"}, "damaged.*kind"),
+        ({"kind": "forest"}, "'forest' model, which needs a newer"),
         ({"beta": [1, 2]}, "beta should have 3 numbers"),
         ({"beta": [1, 2, float("nan")]}, "beta"),
         ({"beta": [1, 2, 10**400]}, "beta"),

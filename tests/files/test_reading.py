@@ -13,8 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from jaxml.columns.frames import Text, describe
-from jaxml.files import tables
+from jaxml.columns.frames import describe
+from jaxml.columns.series import Quantity, Text
+from jaxml.files import reading, writing
+from jaxml.files.raw import Hints
 
 CLEAN = """area,rooms,town,price
 52.5,2,Zürich,1210.5
@@ -36,18 +38,24 @@ GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 def read(tmp_path_factory):
     path = tmp_path_factory.mktemp("tables") / "table.csv"
 
-    def read(content, **options):
+    def read(content, columns=None, **options):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tables.read(path, **options)
+        names = [name for name in ("decimal", "dates", "encoding", "sheet") if name in options]
+        hints = Hints(**{name: options.pop(name) for name in names})
+        if columns is not None:
+            return reading.read_for_model(path, columns, hints=hints, **options)
+        return reading.read(path, hints=hints, **options)
 
     return read
 
 
 def plain(table):
-    return {
-        name.lower(): [c.levels[k] for k in c.codes] if isinstance(c, Text) else c.tolist()
-        for name, c in table.X.items()
-    }
+    def cells(column):
+        if isinstance(column, Text):
+            return [column.levels[code] for code in column.codes]
+        return (column.values if isinstance(column, Quantity) else column).tolist()
+
+    return {name.lower(): cells(column) for name, column in table.X.items()}
 
 
 def with_column(name, cells):
@@ -229,7 +237,7 @@ def test_the_target_is_found_in_numpys_header_and_not_in_a_title(read):
 
 def test_what_may_be_a_slip_gets_a_line(read):
     assert "quotes join" in read('a,t\n1,x\n2,"p\n3,q"\n4,x\n').notes[0]
-    assert "'Male', 'male'" in read("a,t\n1,Male\n2,male\n3,male\n").notes[0]
+    assert "for categories, not numbers: '18-24'" in read("t\n18-24\n25-34\n18-24\n").notes[0]
 
 
 def test_sums_need_not_fill_the_last_row(read):
@@ -324,7 +332,7 @@ def test_a_file_name_is_only_a_name(tmp_path, name):
     (tmp_path / "ab.csv").write_text("other\n1\n")
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_bytes(CLEAN.encode())
-    assert plain(tables.read(tmp_path / name, target="price")) == X
+    assert plain(reading.read(tmp_path / name, target="price")) == X
 
 
 def test_a_column_name_is_only_a_name(read):
@@ -336,11 +344,11 @@ def test_a_column_name_is_only_a_name(read):
 def test_paths_that_are_not_files(tmp_path):
     for path in (tmp_path, tmp_path / "absent.csv", tmp_path / "*.csv"):
         with pytest.raises(ValueError, match="No such file|directory|denied"):
-            tables.read(path)
+            reading.read(path)
     if hasattr(os, "mkfifo"):
         os.mkfifo(pipe := tmp_path / "pipe")
         threading.Thread(target=pipe.write_bytes, args=[CLEAN.encode()], daemon=True).start()
-        assert plain(tables.read(pipe, target="price")) == X
+        assert plain(reading.read(pipe, target="price")) == X
 
 
 def test_a_long_file_keeps_its_order_and_is_checked_to_the_end(read):
@@ -371,8 +379,7 @@ def test_what_pandas_writes_is_read_back(read, numbers, word, marks, end, encodi
 
 
 def written(columns):
-    tables.write_csv(columns, stream := io.StringIO())
-    return list(csv.reader(io.StringIO(stream.getvalue(), newline="")))
+    return list(csv.reader(io.StringIO("".join(writing.as_csv(columns)), newline="")))
 
 
 @settings(max_examples=30, derandomize=True, deadline=None)

@@ -12,7 +12,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from sklearn import datasets
 
-from jaxml.cli import commands
+from jaxml.cli import loading
 from jaxml.cli import main as cli
 
 
@@ -20,7 +20,7 @@ from jaxml.cli import main as cli
 def run(capsys, monkeypatch, tmp_path):
     """The command in this process, which is quicker: its exit code, output and errors."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(commands, "_start_jax", lambda: None)  # it changes JAX's global settings
+    monkeypatch.setattr(loading, "start_jax", lambda: None)  # it turns off garbage collection
 
     def call(line):
         try:
@@ -116,7 +116,7 @@ def test_cluster_finds_k_and_its_labels_survive_saving(run, tmp_path):
     )
     pd.DataFrame(X, columns=["a", "b", "c"]).to_parquet(tmp_path / "points.parquet")
     _, out, notes = run("cluster points.parquet --json --out . --save centroids.json")
-    assert json.loads(out)["k"] == 4 and "elbow" in notes and (tmp_path / "elbow.png").exists()
+    assert json.loads(out)["k"] == 4 and "silhouette" in notes and (tmp_path / "elbow.png").exists()
     labels = pd.read_csv(tmp_path / "labels.csv").cluster
     assert len(set(zip(labels, truth, strict=True))) == 4
     predicted = pd.read_csv(io.StringIO(run("predict centroids.json points.parquet")[1]))
@@ -130,7 +130,7 @@ def test_cluster_finds_k_and_its_labels_survive_saving(run, tmp_path):
         ("fit patients.csv --target weight", 2, "'bmi'"),
         ("fit patients.csv --target target --lam -1", 2, "negative"),
         ("fit patients.csv --target target --lam much", 2, "neither a number nor auto"),
-        ("fit patients.csv --target target --degree 99", 2, "--degree 99"),
+        ("fit patients.csv --target target --degree 100", 2, "--degree 100"),
         ("fit patients.csv --target target --model logistic", 2, "more than two"),
         ("fit patients.csv --target target --save patients.csv", 2, "overwrite the input"),
         ("fit patients.csv --target target --save no/such/folder.json", 2, "no/such"),

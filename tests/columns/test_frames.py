@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from jaxml.columns import inputs
-from jaxml.columns.frames import MAX_LEVELS, describe, merge
+from jaxml.columns.frames import describe, merge
+from jaxml.columns.levels import MAX_LEVELS
 
 PEOPLE = {"age": [30, 40, 50, 60], "plan": ["pro", "basic", "plus", "pro"]}
 ENCODED = [[30, 0, 1], [40, 0, 0], [50, 1, 0], [60, 0, 1]]
@@ -130,13 +131,15 @@ def test_what_counts_as_a_number(series, value):
         encode(holed)
 
 
-def test_categories_are_the_observed_ones_in_sorted_order():
-    sizes = pd.Categorical([10, 2, 30], categories=[30, 99, 10, 2])
+def test_categories_are_the_observed_ones_in_their_declared_order():
+    sizes = pd.Categorical([10, 2, 30], categories=[99, 30, 10, 2])
     columns = describe(pd.DataFrame({"size": sizes}))
-    assert columns.encoded == ("size=10", "size=30")
-    assert_array_equal(columns.encode(pd.DataFrame({"size": [30.0, 2.0]})), [[0, 1], [0, 0]])
+    assert columns.encoded == ("size=10", "size=2")
+    assert_array_equal(columns.encode(pd.DataFrame({"size": [30.0, 2.0]})), [[0, 0], [0, 1]])
     grades = pl.Series("g", ["c", "b"], pl.Enum(["c", "a", "b"]))
-    assert describe(grades).encoded == ("g=c",)
+    assert describe(grades).encoded == ("g=b",)
+    assert describe({"size": sizes}) == columns  # a dict may hold one too
+    assert describe(pl.Series("g", ["c", "b"], pl.Categorical)).encoded == ("g=c",)  # no order
 
 
 @every_frame
@@ -198,7 +201,6 @@ import sys
 sys.modules["pyarrow"] = sys.modules["jax"] = None
 from jaxml.columns import frames
 from jaxml.results import storage
-from jaxml.files import tables
 frames.describe([[1.0]]), frames.describe({PEOPLE})
 assert not {{"narwhals", "duckdb"}} & set(sys.modules)
 import pandas, polars

@@ -1,0 +1,43 @@
+"""Reading a command's file while JAX loads."""
+
+import atexit
+import gc
+from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
+
+from jaxml.files import reading
+from jaxml.files.raw import Hints
+
+
+def start_jax() -> None:
+    """Import JAX and find its devices."""
+    gc.disable()  # a run is short, and imports and tracing would set off many vain collections
+    atexit.register(gc.freeze)  # and so would leaving
+    import jax
+
+    jax.devices()
+
+
+def hints(options: Namespace) -> Hints:
+    return Hints(
+        decimal=options.decimal, dates=options.dates, encoding=options.encoding, sheet=options.sheet
+    )
+
+
+def read(options: Namespace) -> reading.Table:
+    """The rows for `fit`, `sweep` or `cluster`."""
+    with ThreadPoolExecutor(1) as pool:
+        loading = pool.submit(start_jax)
+        rows = reading.read(
+            options.file,
+            target=getattr(options, "target", None),
+            features=options.features,
+            exclude=options.exclude,
+            keep=getattr(options, "keep", ()),
+            text=options.text,
+            drop_row_numbers=options.command == "cluster",
+            drop_missing=options.drop_missing,
+            hints=hints(options),
+        )
+        loading.result()
+    return rows

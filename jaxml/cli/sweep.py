@@ -1,0 +1,27 @@
+"""`jaxml sweep`: gradient descent at many learning rates."""
+
+from argparse import Namespace
+
+import jaxml
+from jaxml.cli import loading, outputs, regression
+from jaxml.cli.flags import as_flags
+
+
+def run(options: Namespace) -> None:
+    outputs.prepare(options, ["sweep.png"])
+    rows = loading.read(options)
+    J, title, about = regression.build(options, rows, options.lam, default_scale="range")
+    rates = None if options.rates is None else [rate for some in options.rates for rate in some]
+    result = jaxml.sweep(J, rates, steps=options.steps)
+    if options.out:
+        rows.notes.append(
+            outputs.picture(options.out, "sweep.png", lambda ax: jaxml.plot.sweep(result, ax=ax))
+        )
+    facts = {
+        "rates": result.rates,
+        "statuses": result.statuses,
+        "best_rate": result.best_rate,
+        "stable_rate": result.stable_rate,
+        "costs": result.costs[:, -1],
+    }
+    outputs.report(options, f"{title}\n{as_flags(str(result))}", facts | about, rows.notes)

@@ -1,0 +1,97 @@
+"""Which columns of a file are meant: those named, those of a model, or all that can be used."""
+
+import re
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from jaxml.columns.frames import Columns
+from jaxml.columns.inputs import quoted
+from jaxml.files.parsing import Parsed
+from jaxml.files.raw import RawTable, name_key, tidy
+from jaxml.results.printing import count
+
+UNNAMED = r"|Unnamed: \d+|\.\.\.\d+|__index_level_\d+__"  # as pandas and R call such a column
+FEWEST_WITH_GAPS = 30  # fewer distinct whole numbers than this may lie close together by chance
+
+
+class Names:
+    """Finds a column by its name: as it is spelt, or else whatever its case and spacing."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = list(names)
+        self.by_key: dict[str, list[int]] = {}
+        for j, name in enumerate(self.names):
+            self.by_key.setdefault(name_key(name), []).append(j)
+
+    def __contains__(self, name: str) -> bool:
+        return name_key(name) in self.by_key
+
+    def position(self, name: str) -> int:
+        if name not in self:
+            known = quoted(filter(None, self.names))
+            raise ValueError(f"it has no column {name!r}; its columns are {known}")
+        alike = self.by_key[name_key(name)]
+        found = [j for j in alike if self.names[j] == tidy(name)] or alike
+        if len(found) > 1:
+            raise ValueError(f"it has {len(found)} columns named {name!r}; rename all but one")
+        return found[0]
+
+
+def all_but(raw: RawTable, header: Names, left_out: Collection[int]) -> list[int]:
+    """The positions of the other columns that have a name."""
+    chosen = []
+    for j, name in enumerate(raw.names):
+        if j in left_out:
+            continue
+        if not re.fullmatch(UNNAMED, name):
+            chosen.append(header.position(name))  # which refuses a name that is there twice
+        elif raw.count(f"SELECT count(*) FROM cells WHERE trim(c{j}::VARCHAR) <> ''"):
+            raw.notes.append(f"Left out column {j + 1}: it is unnamed, as row numbers are.")
+    return chosen
+
+
+def for_model(
+    raw: RawTable, header: Names, columns: Columns, left_out: Collection[int]
+) -> dict[str, int]:
+    """The position of each column that a model reads, under the model's name for it."""
+    wanted = [name for name in columns.names if not columns.kinds or name not in columns.unused]
+    missing = [name for name in wanted if name not in header]
+    if not missing:
+        return {name: header.position(name) for name in wanted}
+    named = [j for j, name in enumerate(raw.names) if not re.fullmatch(UNNAMED, name)]
+    if columns.kinds:
+        names = quoted(raw.names[j] for j in named)
+        raise ValueError(f"it lacks the model's {quoted(missing)}; its columns are {names}")
+    if len(named) != len(wanted):
+        named = [j for j in named if j not in left_out]
+    names = quoted(raw.names[j] for j in named)
+    if len(named) != len(wanted):
+        raise ValueError(
+            f"the model was fitted on {count(len(wanted), 'column')} without names, so the"
+            f" file must hold just those, in order; its columns are {names}"
+        )
+    raw.notes.append(f"The model's columns have no names; took {names} in that order.")
+    return dict(zip(wanted, named, strict=True))
+
+
+def why_useless(column: Parsed) -> str:
+    """Why a column that nobody asked for is no feature, if that is so."""
+    if column.missing.all():
+        return "has no values"
+    if column.kind == "text":
+        counts = np.bincount(column.values[~column.missing])
+        if counts.max() == 1 and counts.sum() > 1:
+            return "is text that differs in every row"
+    return ""
+
+
+def counts_rows(column: Parsed, kept: np.ndarray) -> bool:
+    """Whether a column numbers the rows, which may since have been sorted or thinned out."""
+    if column.kind != "number" or column.unit:
+        return False
+    values = column.values[kept & ~column.missing]
+    if len(values) < 3 or (values != np.rint(values)).any():
+        return False
+    room = 2 * len(values) if len(values) >= FEWEST_WITH_GAPS else len(values)
+    return bool(np.ptp(values) < room) and len(np.unique(values)) == len(values)
