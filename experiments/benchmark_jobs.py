@@ -2,7 +2,6 @@
 
 import atexit
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -361,8 +360,7 @@ def command(m, n, *report):
     np.savetxt(path, np.c_[X, y], "%.6f", ",", header=header, comments="")
 
     def run(*arguments):
-        empty_cache = os.environ | {"XDG_CACHE_HOME": str(folder)}  # so the first call compiles
-        return json.loads(subprocess.check_output([sys.executable, *arguments], env=empty_cache))
+        return json.loads(subprocess.check_output([sys.executable, *arguments]))
 
     def ours():
         report = run("-m", "jaxml", "fit", path, "--target", "y", "--json")

@@ -52,3 +52,16 @@ def test_k_means_reports_as_scikit_learn_does():
     X = datasets.load_iris().data
     ours, peer = estimators.KMeans(3).fit(X), cluster.KMeans(3, n_init=20, random_state=0).fit(X)
     assert_allclose([ours.inertia_, ours.score(X)], [peer.inertia_, peer.score(X)])
+
+
+@pytest.mark.parametrize("name", ["LinearRegression", "LogisticRegression", "KMeans"])
+def test_what_lies_under_a_mask_is_never_used(name):
+    X, y = np.arange(10.0)[:, None], np.arange(10) % 2
+    estimator = getattr(estimators, name)()
+    with pytest.raises(ValueError, match="X has a masked value in row 3"):
+        estimator.fit(np.ma.masked_equal(X, 3), y)
+    with pytest.raises(ValueError, match="X has a masked value in row 3"):
+        estimator.fit(X, y).predict(np.ma.masked_equal(X, 3))
+    if name != "KMeans":
+        with pytest.raises(ValueError, match="y has a masked value in row 1"):
+            estimator.fit(X, np.ma.masked_equal(y, 1))

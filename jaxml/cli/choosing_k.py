@@ -39,7 +39,7 @@ def choose_k(points: np.ndarray, seed: int) -> Choice:
     k = max(scores, key=lambda k: scores[k])
     cloud = _even_cloud(points, random)
     baseline = silhouette(distances(cloud), jaxml.kmeans(cloud, k, seed=seed).labels)
-    chance = 0.02 + 0.5 / np.sqrt(len(points))  # about how far two even clouds' scores differ
+    chance = 0.01 + 0.7 / np.sqrt(len(points))  # about how far two even clouds' scores differ
     return Choice(
         k=k,
         costs=costs,

@@ -23,13 +23,15 @@ def run(options: Namespace) -> None:
     numbers = np.flatnonzero(rows.kept) + 1
     labels = outputs.with_copied(rows.copied, {"row": numbers, "cluster": np.zeros_like(numbers)})
     if only_copied := [name for name in rows.copied if name not in rows.X]:
-        rows.notes.append(f"Copied {quoted(only_copied)} to the labels, and did not cluster on it.")
+        rows.notes.append(f"Copied to the labels, but not clustered on: {quoted(only_copied)}.")
     scale = None if options.scale == "none" else options.scale or "std"
     if options.scale is None:
         rows.notes.append("The columns are scaled by their std; --scale none turns that off.")
 
-    choice = _choose(rows, scale, options.seed) if options.k is None else None
-    k = choice.k if choice else options.k
+    choice, k = None, options.k
+    if k is None:
+        choice = _choose(rows, scale, options.seed)
+        k = choice.k
     result = jaxml.kmeans(rows.X, k, scale=scale, seed=options.seed)
     labels["cluster"] = result.labels
     _write_files(options, rows, result, choice, labels)

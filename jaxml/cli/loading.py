@@ -5,8 +5,11 @@ import gc
 from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 
+import jaxml
 from jaxml.files import reading
 from jaxml.files.raw import Hints
+
+TOOLS = {"fit": "cross_validate", "sweep": "sweep", "cluster": "kmeans"}  # what each command calls
 
 
 def start_jax() -> None:
@@ -27,7 +30,7 @@ def hints(options: Namespace) -> Hints:
 def read(options: Namespace) -> reading.Table:
     """The rows for `fit`, `sweep` or `cluster`."""
     with ThreadPoolExecutor(1) as pool:
-        loading = pool.submit(start_jax)
+        loading = [pool.submit(start_jax), pool.submit(getattr, jaxml, TOOLS[options.command])]
         rows = reading.read(
             options.file,
             target=getattr(options, "target", None),
@@ -39,5 +42,6 @@ def read(options: Namespace) -> reading.Table:
             drop_missing=options.drop_missing,
             hints=hints(options),
         )
-        loading.result()
+        for step in loading:
+            step.result()
     return rows

@@ -55,14 +55,17 @@ class Reader:
 
     def read(self, source: Path) -> RawTable:
         """A file in any encoding and dialect."""
+        tried = None
         if self.hints.encoding is None and _starts_as_ascii(source):
             # Most files are read here, in DuckDB's one pass, which also checks that they are UTF-8.
-            with suppress(ValueError):
+            tried = source
+            with suppress(ValueError):  # it may yet be UTF-16, or else is refused below
                 if raw := self._load_regular(source, self._head(source)):
                     return raw
         source, encoding = self._as_utf8(source)
         head = self._head(source)
-        raw = self._load_regular(source, head) or self._load_as_text(source, head)
+        raw = None if source == tried else self._load_regular(source, head)
+        raw = raw or self._load_as_text(source, head)
         if encoding == "cp1252" and self.hints.encoding is None:
             raw.notes.insert(0, "Read as Windows-1252; --encoding names another encoding.")
         return raw

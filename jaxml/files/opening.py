@@ -12,7 +12,7 @@ from pathlib import Path
 
 import duckdb
 
-from jaxml.files import delimited, layout, workbooks
+from jaxml.files import delimited, layout
 from jaxml.files.raw import Hints, RawTable, tidy
 
 GZIP = b"\x1f\x8b"
@@ -54,11 +54,7 @@ def _plain_file(path: Path, scratch: Path) -> Path:
 def _load(db: duckdb.DuckDBPyConnection, source: Path, scratch: Path, hints: Hints) -> RawTable:
     start = _start(source)
     if start.startswith(WORKBOOKS):
-        # Its numbers are written with one known mark, so that 1.234 is never taken for 1234.
-        mark = hints.decimal or "."
-        workbooks.write_sheet(source, hints.sheet, mark, scratch / "sheet")
-        reader = delimited.Reader(db, scratch, replace(hints, decimal=mark))
-        return reader.read_csv(scratch / "sheet")
+        return _workbook(db, source, scratch, hints)
     if hints.sheet is not None:
         raise ValueError("--sheet was given, but it is not a workbook")
     if start.startswith(b"%PDF"):
@@ -71,6 +67,17 @@ def _load(db: duckdb.DuckDBPyConnection, source: Path, scratch: Path, hints: Hin
 def _start(source: Path) -> bytes:
     with open(source, "rb") as file:
         return file.read(64)
+
+
+def _workbook(db: duckdb.DuckDBPyConnection, source: Path, scratch: Path, hints: Hints) -> RawTable:
+    from jaxml.files import workbooks  # other files should not wait for its reader
+
+    # Its numbers are written with one known mark, so that 1.234 is never taken for 1234.
+    hints = replace(hints, decimal=hints.decimal or ".")
+    notes = workbooks.write_sheet(source, hints, scratch / "sheet")
+    raw = delimited.Reader(db, scratch, hints).read_csv(scratch / "sheet")
+    raw.notes[:0] = notes
+    return raw
 
 
 def _parquet(db: duckdb.DuckDBPyConnection, source: Path, hints: Hints) -> RawTable:

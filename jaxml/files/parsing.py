@@ -319,6 +319,8 @@ def _refuse_strays(
     else:
         what = f"{wanted} that the model needs" if wanted else "plain number"
     fix = "" if wanted else ", name the column in --text if it holds categories, or --exclude it"
+    if re.fullmatch(r"-?[\d.]+,\d+", column.cells[column.first(stray)]):
+        fix = ", or give --decimal , if that is the file's decimal mark"
     raise ValueError(f"{column.where(stray)}, which is not a {what}; correct it{fix}")
 
 

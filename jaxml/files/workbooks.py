@@ -2,55 +2,64 @@
 
 import csv
 import datetime
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from jaxml.columns.inputs import quoted
-from jaxml.files.raw import name_key
+from jaxml.files.delimited import HEAD_ROWS
+from jaxml.files.raw import Hints, name_key
 
-if TYPE_CHECKING:
-    from python_calamine import CalamineWorkbook
+Rows = Sequence[Sequence[object]]
 
 
-def write_sheet(source: Path, sheet: str | None, decimal: str, target: Path) -> None:
-    """Write the sheet of that name, or else the only one with cells, with this decimal mark."""
-    import python_calamine
-
+def write_sheet(source: Path, hints: Hints, target: Path) -> list[str]:
+    """Write the sheet that is meant, with the hints' decimal mark, and return any notes."""
     try:
         with open(source, "rb") as file:
-            workbook = python_calamine.CalamineWorkbook.from_filelike(file)
-        name = _only_sheet(workbook) if sheet is None else _named_sheet(workbook, sheet)
-        rows = workbook.get_sheet_by_name(name).to_python()
-    except python_calamine.CalamineError as error:
+            workbook = CalamineWorkbook.from_filelike(file)
+        names = _candidates(workbook, hints.sheet)
+        sheets = {name: rows for name in names if (rows := _rows(workbook, name))}
+    except CalamineError as error:
         raise ValueError(
             f"it cannot be read as an Excel workbook ({error}); if it is a zip archive, unpack it"
         ) from None
+    if not sheets:
+        raise ValueError("it is empty: it has no header and no rows")
+    meant, notes = list(sheets), []
+    if len(sheets) > 1:
+        meant = [name for name, rows in sheets.items() if _has_columns(rows, hints.expected)]
+        if len(meant) != 1:
+            raise ValueError(f"it has the sheets {quoted(sheets)}; choose one with --sheet")
+        notes.append(f"Read the sheet {meant[0]!r}, as no other has the columns asked for.")
     with open(target, "w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([_written(cell, decimal) for cell in row] for row in rows)
+        mark = hints.decimal or "."
+        csv.writer(file).writerows([_written(c, mark) for c in row] for row in sheets[meant[0]])
+    return notes
 
 
-def _named_sheet(workbook: "CalamineWorkbook", wanted: str) -> str:
-    for name in [wanted, *workbook.sheet_names]:
-        if name in workbook.sheet_names and name_key(name) == name_key(wanted):
-            return name
+def _candidates(workbook: CalamineWorkbook, wanted: str | None) -> list[str]:
+    """The sheet that was named, or else all that a user sees."""
+    if wanted is None:
+        return [
+            sheet.name
+            for sheet in workbook.sheets_metadata
+            if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+        ]
+    if found := [name for name in workbook.sheet_names if name_key(name) == name_key(wanted)]:
+        return [wanted] if wanted in found else found
     raise ValueError(f"it has no sheet {wanted!r}; its sheets are {quoted(workbook.sheet_names)}")
 
 
-def _only_sheet(workbook: "CalamineWorkbook") -> str:
-    from python_calamine import SheetTypeEnum, SheetVisibleEnum
+def _rows(workbook: CalamineWorkbook, name: str) -> Rows:
+    return workbook.get_sheet_by_name(name, load_merged_cells=False).to_python()
 
-    names = [
-        sheet.name
-        for sheet in workbook.sheets_metadata
-        if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
-    ]
-    if len(names) > 1:
-        names = [name for name in names if workbook.get_sheet_by_name(name).height > 0]
-    if not names:
-        raise ValueError("it is empty: no visible sheet has any cells")
-    if len(names) > 1:
-        raise ValueError(f"it has the sheets {quoted(names)}; choose one with --sheet")
-    return names[0]
+
+def _has_columns(rows: Rows, expected: Collection[str]) -> bool:
+    """Whether one of the first rows holds all the expected names."""
+    keys = ({name_key(_written(cell, ".")) for cell in row} for row in rows[:HEAD_ROWS])
+    return any(row.issuperset(expected) for row in keys)
 
 
 def _written(cell: object, decimal: str) -> str:

@@ -2,9 +2,11 @@
 
 import io
 import json
+import os
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from sklearn import datasets
 
+import jaxml
 from jaxml.cli import loading
 from jaxml.cli import main as cli
 
@@ -139,6 +142,14 @@ def test_cluster_finds_k_and_its_labels_survive_saving(run, tmp_path):
         ("sweep patients.csv --target target --out patients.csv", 2, "patients.csv"),
         ("cluster patients.csv --k 0", 2, "k must be"),
         ("predict patients.csv patients.csv", 2, "patients.csv"),
+        ("fit patients.csv --target target --out . --save fit.png", 2, "written twice"),
+        ("fit patients.csv --target target --exclude target", 2, "is the target"),
+        ("fit patients.csv --target target --reference sex", 2, "COLUMN=LEVEL"),
+        ("fit patients.csv --target target --reference sex=c", 2, "'c' is not a level"),
+        ("fit patients.csv --target target --reference bp=80", 2, "--text"),
+        ("fit patients.csv --target target --interact bmi", 2, "not two columns"),
+        ("fit patients.csv --target target --interact bmi,age", 2, "--interact names 'age'"),
+        ("cluster patients.csv --keep sex", 2, "needs --out"),
         ("fit apart.csv --target y", 1, "--lam"),
     ],
 )
@@ -146,3 +157,111 @@ def test_failures_name_their_cause(run, patients, tmp_path, line, code, message)
     (tmp_path / "apart.csv").write_text("x,y\n1,0\n2,0\n3,1\n4,1\n")
     exit_code, out, errors = run(line)
     assert (exit_code, out) == (code, "") and message in errors
+
+
+def test_references_and_interactions(run, patients):
+    peer = smf.ols("target ~ bmi * C(sex, Treatment('b'))", patients).fit()
+    line = "fit patients.csv --target target --exclude BP --reference Sex=B --interact BMI,sex"
+    report = json.loads(run(f"{line} --json")[1])
+    assert list(report["coefficients"]) == ["intercept", "bmi", "sex=a", "bmi*sex=a"]
+    assert_allclose(list(report["coefficients"].values()), peer.params.iloc[[0, 2, 1, 3]])
+    assert report["references"] == {"sex": "b"} and "Reference level: sex=b" in run(line)[1]
+
+
+def test_predictions_can_be_joined_to_their_rows(run, tmp_path):
+    (tmp_path / "old.csv").write_text("town,y\nEly,1\nEly,2\nEly,3\nRye,10\n")
+    (tmp_path / "new.csv").write_text("id,town\n007,RYE\n=1+1,Hay\n9,\n")
+    run("fit old.csv --target y --save model.json")
+    assert "--unseen average" in run("predict model.json new.csv --drop-missing")[2]
+    _, out, notes = run("predict model.json new.csv --drop-missing --keep id,town --unseen average")
+    scored = pd.read_csv(io.StringIO(out), dtype={"id": str})
+    assert list(scored) == ["id", "town", "prediction", "row"] and "'Hay'" in notes
+    assert scored.id.tolist() == ["007", "'=1+1"] and scored.town.tolist() == ["RYE", "Hay"]
+    assert_allclose(scored.prediction, [10, 4])
+    (tmp_path / "new.csv").write_text("prediction,town\n1,Ely\n")
+    assert "rename" in run("predict model.json new.csv --keep prediction")[2]
+
+
+def test_a_saved_model_refuses_another_unit(run, tmp_path):
+    (tmp_path / "old.csv").write_text("term,y\n6 months,1\n9 months,2\n36 months,4\n")
+    (tmp_path / "new.csv").write_text("term\n3 years\n")
+    run("fit old.csv --target y --save model.json")
+    code, _, errors = run("predict model.json new.csv")
+    assert code == 2 and "'years'" in errors and "'months'" in errors
+
+
+def test_cluster_scales_skips_row_numbers_and_shows_every_column(run, tmp_path):
+    random, side = np.random.default_rng(1), np.arange(120) % 2
+    table = pd.DataFrame(random.normal(size=(120, 9)) + 6 * side[:, None]).add_prefix("v")
+    table = table.assign(n=range(120), big=random.normal(0, 1e4, 120), code=random.random(120))
+    table.to_csv(tmp_path / "t.csv", index=False)
+    _, out, _ = run("cluster t.csv --k 2 --keep code --out .")
+    assert "'n': it only counts rows" in out and "--scale none" in out
+    assert {"v0", "v8", "big"} <= set(out.split()) and "…" not in out
+    labels = pd.read_csv(tmp_path / "labels.csv")
+    assert list(labels) == ["code", "row", "cluster"]
+    assert_allclose(labels.code, table.code)
+    assert len(set(zip(labels.cluster, side, strict=True))) == 2
+
+
+@pytest.mark.parametrize(
+    "line, name",
+    [
+        ("fit {} --target target --out .", "fit.png"),
+        ("fit {} --target target --lam auto --out .", "validation.png"),
+        ("sweep {} --target target --out .", "sweep.png"),
+        ("cluster {} --out .", "elbow.png"),
+        ("cluster {} --out .", "labels.csv"),
+    ],
+)
+def test_no_output_replaces_the_input(run, patients, tmp_path, monkeypatch, line, name):
+    monkeypatch.delattr(loading, "read")  # so the refusal must come before the work
+    (tmp_path / name).hardlink_to(tmp_path / "patients.csv")
+    code, _, errors = run(line.format("patients.csv"))
+    assert code == 2 and f"{name} would overwrite the input" in errors
+
+
+def test_a_picture_that_fails_leaves_the_old_one(run, patients, tmp_path, monkeypatch):
+    def fail(figure, file, **options):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/fit.png").write_text("old")
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", fail)
+    code, _, errors = run("fit patients.csv --target target --out out")
+    assert code == 2 and "fit.png" in errors
+    assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["old"]
+
+
+def test_a_full_device_is_one_line(run, patients, monkeypatch):
+    def fail(*arguments, **options):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory\nwhile allocating")
+
+    monkeypatch.setattr(jaxml, "kmeans", fail)
+    code, _, errors = run("cluster patients.csv")
+    assert code == 2 and errors.count("\n") == 1 and "out of memory" in errors
+
+
+@pytest.mark.parametrize("given, expected", [(None, "false"), ("true", "true")])
+def test_a_gpus_memory_is_not_claimed_unless_asked(run, monkeypatch, given, expected):
+    name = "XLA_PYTHON_CLIENT_PREALLOCATE"
+    monkeypatch.delenv(name)
+    if given:
+        monkeypatch.setenv(name, given)
+    seen = []
+    monkeypatch.setattr(loading, "start_jax", lambda: seen.append(os.environ.get(name)))
+    run("cluster absent.csv")
+    assert seen == [expected]
+
+
+def test_a_plain_file_loads_nothing_that_it_does_not_need(patients, tmp_path):
+    program = """
+import sys
+heavy = ["charset_normalizer", "matplotlib", "narwhals", "pandas", "pyarrow", "python_calamine"]
+sys.modules.update(dict.fromkeys(heavy))  # so that importing one is an error
+from jaxml.cli.main import main
+assert "numpy" not in sys.modules
+sys.exit(main("fit patients.csv --target target".split()))
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)

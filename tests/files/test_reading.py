@@ -2,6 +2,7 @@
 
 import csv
 import datetime as dt
+import gzip
 import io
 import os
 import threading
@@ -394,3 +395,171 @@ def test_written_text_cannot_run_as_a_formula():
     rows = written({"=x": risky + safe, "n": np.arange(-11, 0)})
     assert [row[0] for row in rows] == ["'=x", *("'" + text for text in risky), *safe]
     assert rows[1][1] == "-11"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["51.3 p", ":", "40.1 e", "38.2 b", "12.5 be"],
+        ["51 p", "40 e", "38 b", "12 d", "7 u"],
+        ["<5", "<5", "<10", "12", ">100"],
+        ["12*", "14*", "12*", "15**"],
+        ["ca. 2.5", "ca. 3.5", "ca. 2.5"],
+        ["5 kg", "300 g", "2 lb", "7 oz", "1 t"],
+        ["7 (e)", "8 (p)", "7 (e)"],
+    ],
+)
+def test_numbers_with_something_attached_are_not_categories(read, cells):
+    with pytest.raises(ValueError, match="column 'v' holds .*not a.* number.*--text"):
+        column(read, cells)
+    assert column(read, cells, text=["v"]) == cells
+    with pytest.raises(ValueError, match="'v'.*numbers"):
+        describe({"v": cells})
+
+
+def test_a_colon_is_missing_among_numbers(read):
+    assert column(read, ["1,5", ":", "2"], drop_missing=True) == [1.5, 2]
+
+
+def test_spellings_of_a_level_become_the_commonest(read):
+    cells = ["yes", "Yes", "Yes", "ＹＥＳ", "Yes.", "New  York", "New York", "New York", "no"]
+    table = read("t,n\n" + "".join(f"{cell},1\n" for cell in cells))
+    assert plain(table)["t"] == ["Yes"] * 5 + ["New York"] * 3 + ["no"]
+    assert len(table.notes) == 1 and "'Yes.' as 'Yes'" in table.notes[0]
+    assert column(read, cells, text=["v"]) == cells
+    assert read("x,y\n1,Yes\n2,YES\n3,no\n4,Yes\n", target="y").y.tolist().count("Yes") == 3
+
+
+def test_new_cells_are_matched_to_the_models_levels(read):
+    columns = describe({"t": pd.Categorical(["3", "4.0", "Bern", "a", "A"])})
+    table = read("t\n3.0\n4\nBERN.\nA\nNA\n", columns=columns, drop_missing=True)
+    assert plain(table)["t"] == ["3", "4.0", "Bern", "A"] and "'3.0' as '3'" in table.notes[0]
+    for cell in ("a.", "3.5", "03"):  # the first could be either of two levels
+        with pytest.raises(ValueError, match=f"'{cell}' in data row 1.*--unseen"):
+            read(f"t\n{cell}\n", columns=columns)
+
+
+@pytest.mark.parametrize(
+    "learnt, new, value",
+    [
+        ("36 months", "1 Month", 1),
+        ("36 months", "12", 12),
+        ("36 months", "3 years", None),
+        ("5 mW", "5 MW", None),
+        ("$5", "€5", None),
+        ("5", "$6", 6),
+        ("5", "6 kg", None),
+        ("12%", "5 %", 0.05),
+        ("12%", "5", None),
+    ],
+)
+def test_a_model_takes_only_its_own_unit(read, learnt, new, value):
+    columns = describe(read(f"v,n\n{learnt},1\n").X)
+    if value is None:
+        with pytest.raises(ValueError, match="'v' holds numbers .* but the model was fitted on"):
+            read(f"v,n\n{new},1\n", columns=columns)
+    else:
+        assert plain(read(f"v,n\n{new},1\n", columns=columns))["v"] == [value]
+
+
+def test_one_month_and_two_months_share_a_unit(read):
+    assert column(read, ["1 month", "2 months", "3 months"]) == [1, 2, 3]
+
+
+def workbook(**sheets):
+    content = io.BytesIO()
+    with pd.ExcelWriter(content, engine="openpyxl") as writer:
+        for name, rows in sheets.items():
+            pd.DataFrame(rows).to_excel(writer, sheet_name=name, index=False, header=False)
+    return content.getvalue()
+
+
+def test_a_workbook_follows_the_rules_for_csv(read):
+    rows = [
+        ["Flats, spring", *[None] * 4],
+        [None] * 5,
+        ["area", "sold", "lift", "town", "price"],
+        [1.234, JAN_5, True, "Zürich", 10],
+        [2.345, FEB_13.replace(hour=9), False, "Zürich", "1,200"],
+        ["Total", None, None, None, 1210],
+    ]
+    table = read(workbook(Flats=rows, Empty=[]), target="price")
+    assert plain(table) == {
+        "area": [1.234, 2.345],
+        "sold": [JAN_5, FEB_13.replace(hour=9)],
+        "lift": [True, False],
+        "town": ["Zürich"] * 2,
+    }
+    assert table.y.tolist() == [10, 1200]
+
+
+def test_text_in_a_workbook_cannot_change_what_its_numbers_mean(read):
+    content = workbook(Sheet=[["v", "n"], [1.234, 1], ["2,5", 1]])
+    with pytest.raises(ValueError, match="'2,5' in data row 2.*--decimal ,"):
+        read(content)
+    assert plain(read(content, decimal=","))["v"] == [1.234, 2.5]
+
+
+def test_one_of_several_sheets_must_be_named(read):
+    content = workbook(Old=[["a"], [1]], New=[["a"], [2]])
+    assert plain(read(content, sheet="new")) == {"a": [2]}
+    for sheet, message in {None: "'Old', 'New'.*--sheet", "Next": "no sheet 'Next'"}.items():
+        with pytest.raises(ValueError, match=message):
+            read(content, sheet=sheet)
+    with pytest.raises(ValueError, match="not a workbook"):
+        read(CLEAN, sheet="Old")
+
+
+def test_the_only_sheet_with_the_target_is_the_one_meant(read):
+    table = read(workbook(About=[["Prices"], ["in 2024"]], Data=[["a", "y"], [1, 2]]), target="y")
+    assert table.y.tolist() == [2] and "sheet 'Data'" in table.notes[0]
+
+
+def test_gzip_is_unpacked(read):
+    packed = gzip.compress(GERMAN.encode("cp1252"))
+    assert plain(read(packed, target="price")) == X
+    with pytest.raises(ValueError, match="damaged gzip"):
+        read(packed[:-12])
+
+
+@pytest.mark.parametrize("name", ["UTF-8-SIG", "utf_8_sig", "UTF8", "Latin-1", "UTF-16"])
+def test_an_encoding_may_be_named_in_any_case(read, name):
+    assert plain(read(CLEAN.encode(name), target="price", encoding=name)) == X
+
+
+def test_long_cells_are_read_and_the_limit_on_a_line_is_named(read):
+    cells = ["x", "-" * 100_000, "x"]
+    assert column(read, cells) == cells
+    for rows_above in (1, 300):
+        with pytest.raises(ValueError, match="limit of 2 MB"):
+            column(read, ["x"] * rows_above + ["-" * 2_100_000])
+
+
+def test_a_wide_file_keeps_its_columns_apart(read):
+    columns = {f"n{j}": [j, -j, 0.5] for j in range(70)} | {"t": ["a", "b", "a"]}
+    assert plain(read("A title\n\n" + pd.DataFrame(columns).to_csv(index=False))) == columns
+
+
+def test_columns_are_excluded_or_copied_as_written(read):
+    content = with_column("id", ["007", " 8", "NA", "1e3"]).replace("61", "")
+    table = read(content, target="price", exclude=["ROOMS"], keep=["ID"], drop_missing=True)
+    assert list(table.X) == ["area", "town"]
+    assert table.copied["id"].tolist() == ["007", " 8", "1e3"]
+    with pytest.raises(ValueError, match="no column 'size'"):
+        read(content, exclude=["size"])
+
+
+@pytest.mark.parametrize(
+    "numbers, counts_rows",
+    [
+        (np.arange(40), True),
+        (np.random.default_rng(0).permutation(60)[:40] + 1000, True),
+        (np.arange(40) ** 2, False),
+        (np.arange(40) // 2, False),
+        (np.arange(40) + 0.5, False),
+    ],
+)
+def test_a_column_that_only_counts_rows_can_be_left_out(read, numbers, counts_rows):
+    content = pd.DataFrame({"n": numbers, "v": np.arange(40) % 3}).to_csv(index=False)
+    assert ("n" not in read(content, drop_row_numbers=True).X) == counts_rows
+    assert "n" in read(content, features=["n", "v"], drop_row_numbers=True).X

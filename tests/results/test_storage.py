@@ -160,3 +160,47 @@ def test_any_damage_is_a_value_error(tmp_path_factory, kind, data, value):
         assert load(path).names
     except ValueError as error:
         assert "damaged.json" in str(error)
+
+
+def test_a_version_1_model_keeps_its_squares_of_levels_when_saved_again(path):
+    record = json.loads((DATA / "logistic-v1.json").read_text())
+    path.write_text(json.dumps(record | {"degree": 2, "beta": [0, 0, 0, 0, 0, 3]}))
+    load(path).save(path)
+    assert json.loads(path.read_text())["version"] == 2
+    rows = {"age": [1, 2], "plan": ["basic", "pro"]}
+    assert load(path).names[-1] == "plan=pro^2" and load(path).decision(rows).tolist() == [0, 3]
+    with pytest.raises(ValueError, match="version 1 does not say"):
+        load(path).predict(rows, unseen="average")
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        ({"products": [[0, 0, 0]]}, "damaged.*products"),  # a cube without the square
+        ({"products": [[0, 9]]}, "damaged.*products"),
+        ({"products": [[0, 1], [0, 1]]}, "damaged.*products"),
+        ({"dropped": [5]}, "damaged.*dropped"),
+        ({"beta": [[0] * 5] * 2}, "damaged.*beta"),
+        ({"offset": {"column": "years", "log": True}}, "offset, which needs a newer"),
+    ],
+)
+def test_the_fields_of_version_2_are_checked(path, change, message):
+    model().save(path)
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(ValueError, match=message):
+        load(path)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(st.data(), JSON)
+def test_any_damage_to_version_2_is_a_value_error(tmp_path_factory, data, value):
+    path = tmp_path_factory.getbasetemp() / "damaged.json"
+    model(degree=2).save(path)
+    record = json.loads(path.read_text())
+    part = data.draw(st.sampled_from([record, record["columns"][1]]))
+    part[data.draw(st.sampled_from(sorted(part)))] = value
+    path.write_text(json.dumps(record))
+    try:
+        assert load(path).names
+    except ValueError as error:
+        assert "damaged.json" in str(error)
