@@ -264,7 +264,7 @@ def elbow(
     ax = _axes(ax)
     ax.plot(ks, costs, "o-", color=BLUE, label="lowest cost found")
     ax.axvline(chosen, color="black", linestyle=":", label=f"chosen k = {chosen}")
-    ax.set_yscale("log" if min(costs) > 0 else "linear")
+    ax.set_yscale("log" if 0 < 20 * min(costs) < max(costs) else "linear")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     _label(ax, "number of clusters k", "cost J(μ)", "Choosing k")
     return _legend(ax)

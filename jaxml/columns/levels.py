@@ -115,11 +115,13 @@ def _refuse_numbers(
         stray = np.isin(np.arange(len(counts)), codes[~numeric])
         cell, row = column.first(stray, present)
         raise ValueError(f"X holds {cell!r} in row {row}, column {name!r}, among numbers; {fix}")
-    for word in words:
+    for code, word in zip(codes, words, strict=True):
         value = as_number(word)
         if value is None or not value.is_integer():
+            _, row = column.first(np.arange(len(counts)) == code, present)
             raise ValueError(
-                f"X's column {name!r} holds dates or numbers as text, such as {word!r}; {fix}"
+                f"X holds dates or numbers as text, such as {word!r} in row {row},"
+                f" column {name!r}; {fix}"
             )
 
 

@@ -16,10 +16,15 @@ CURRENCY = "[A-Z]{0,2}[$€£¥￥₹₩₽₺₪]|USD|EUR|GBP|CHF|(?:kr|Fr|Rs)[
 SPACES = "\u00a0\u2009\u202f"  # that do not break, or are thin
 # "52kg" and "52 W" have a unit; "4WD" and "3B" are names.
 UNIT = rf" *(?:%|{CURRENCY}|[KM]|[a-z°µ][A-Za-z/²³]{{0,7}}[23]?)| [A-Z][A-Za-z/]{{0,7}}"
-# A number with something attached that is no unit: 51.3 p, ca. 2,5, <5, 12*, 7 (e).
-FIGURE = (
-    r"\D{0,10}\d+([,. ]\d{3})*[.,]\d+\D{0,20}|[<>~≈≤≥]=? ?-?\d+\D{0,10}"
-    r"|-?\d+([,. ]\d{3})*( ?[*†‡¹²³]+| ?[(\[]\w{1,4}[)\]]| [a-z]{1,3})"
+_BOUND = r"(?:[<>~≈≤≥±]=?|ca?\.|approx\.?|about|circa) ?"
+_DIGITS = r"[-+−]?\d+(?:[,. ]\d{3})*"
+# A number with something attached that is no unit. Codes such as A10.1 and 4WD are not among them.
+FIGURE = "|".join(
+    [
+        rf"{_BOUND}{_DIGITS}(?:[.,]\d+)?\D{{0,20}}",  # <5, ca. 2,5 kg
+        rf"(?:(?:{CURRENCY}) ?)?{_DIGITS}[.,]\d+\D{{0,20}}",  # 51.3 p
+        rf"{_DIGITS}(?: ?[*†‡¹²³]+| ?[(\[]\w{{1,4}}[)\]]| [a-z]{{1,3}})",  # 12*, 7 (e), 51 ep
+    ]
 )
 LONGEST_VALUE = 400  # characters: a longer cell is text, and is spared the patterns
 EXPONENT = "(?:[eE][+-]?[0-9]+)?"

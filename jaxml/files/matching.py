@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxml.columns import spellings
 from jaxml.files.parsing import Parsed
+from jaxml.files.raw import respelt
 
 
 def to_levels(name: str, column: Parsed, known: Sequence[str], notes: list[str]) -> Parsed:
@@ -21,12 +22,11 @@ def to_levels(name: str, column: Parsed, known: Sequence[str], notes: list[str])
             levels.append(exact[cell])
         elif cell not in spellings.MISSING_TEXT and _key(cell) in by_key:
             levels.append(by_key[_key(cell)])
-            changes.append(f"{cell!r} as {levels[-1]!r}")
+            changes.append((cell, levels[-1]))
         else:
             levels.append(cell)
     if changes:
-        more = f" and {len(changes) - 3} more" if len(changes) > 3 else ""
-        notes.append(f"In column {name!r}, read {', '.join(sorted(changes)[:3])}{more}.")
+        notes.append(f"{respelt(name, sorted(set(changes)))}.")
     gaps = np.array([cell in spellings.MISSING_TEXT and cell not in exact for cell in levels])
     missing = gaps[column.values]
     gap = levels[column.values[missing.argmax()]]

@@ -15,7 +15,7 @@ import numpy as np
 from jaxml.columns import spellings
 from jaxml.columns.levels import MOST_EXAMINED, mostly
 from jaxml.files.layout import SUBTOTAL, TOTAL
-from jaxml.files.raw import RawTable, show
+from jaxml.files.raw import RawTable, respelt, show
 
 NUMERIC = r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\([0-9,]+\)|\"NULL\""
 MARKS = (".", ",")
@@ -26,6 +26,7 @@ KIND_OF_WAY = {
     "clock": "number",
 }
 IS_GAP = spellings.among("lower(cell)", spellings.MISSING)
+NUMBERED = r"[^\pL\d]*\d.*|\D{1,12}[ .]\d[\d.,]*"  # 18-24, 4WD, R 120
 NARROW = 64  # columns: a query's time grows with the width of its table, whatever it selects
 SAMPLE = 200  # distinct cells, which decide the ways of reading that are worth trying
 
@@ -209,7 +210,7 @@ def _as_text(column: _Distinct, codes: np.ndarray, missing_words: Sequence[str])
 
 def _as_categories(raw: RawTable, column: _Distinct) -> Parsed:
     """Text that nobody has declared to be categories, so it is searched for slips."""
-    total, subtotal, numbered = _marks(raw, *map(_matches, (TOTAL, SUBTOTAL, r"[^\pL\d]*\d.*")))
+    total, subtotal, numbered = _marks(raw, *map(_matches, (TOTAL, SUBTOTAL, NUMBERED)))
     if (stray := subtotal | (total & (column.counts == 1))).any():
         raise ValueError(
             f"{column.where(stray)}; remove totals from among the rows, or name the column in"
@@ -237,14 +238,10 @@ def _merged_spellings(raw: RawTable, column: _Distinct) -> np.ndarray:
         if cells[code] not in spellings.MISSING_TEXT:
             merged[code] = usual.setdefault(spellings.level_key(cells[code]), code)
         if merged[code] != code:
-            changes.append(f"{cells[code]!r} as {cells[merged[code]]!r}")
+            changes.append((cells[code], cells[merged[code]]))
     if not changes:
         return column.codes
-    more = f" and {len(changes) - 3} more" if len(changes) > 3 else ""
-    raw.notes.append(
-        f"In column {column.name!r}, read {', '.join(changes[:3])}{more};"
-        " --text keeps a column as written."
-    )
+    raw.notes.append(f"{respelt(column.name, changes)}; --text keeps a column as written.")
     return merged[column.codes]
 
 

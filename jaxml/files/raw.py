@@ -71,6 +71,13 @@ def name_key(name: str) -> str:
     return tidy(name).casefold().removeprefix("# ")  # as NumPy starts a header
 
 
+def respelt(name: str, changes: Sequence[tuple[str, str]]) -> str:
+    """Which cells of a column were taken for which levels, for a note."""
+    shown = ", ".join(f"{show([cell])} as {show([level])}" for cell, level in changes[:3])
+    more = f" and {len(changes) - 3:,} more" if len(changes) > 3 else ""
+    return f"In column {name!r}, read {shown}{more}"
+
+
 def show(row: Collection[str | None]) -> str:
     """A row, or one cell in a list, for a message."""
     text = ", ".join(cell for cell in row if cell)

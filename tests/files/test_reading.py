@@ -413,8 +413,15 @@ def test_numbers_with_something_attached_are_not_categories(read, cells):
     with pytest.raises(ValueError, match="column 'v' holds .*not a.* number.*--text"):
         column(read, cells)
     assert column(read, cells, text=["v"]) == cells
-    with pytest.raises(ValueError, match="'v'.*numbers"):
+    with pytest.raises(ValueError, match="column 'v'.*make it categorical"):
         describe({"v": cells})
+
+
+@pytest.mark.parametrize("cell, gets_a_line", [("A10.1", False), ("Q1", False), ("R 120", True)])
+def test_codes_that_hold_digits_are_categories(read, cell, gets_a_line):
+    table = read(f"t,n\n{cell},1\n{cell},2\n")
+    assert plain(table)["t"] == [cell] * 2 and bool(table.notes) == gets_a_line
+    assert describe({"t": [cell] * 2}).kinds == ("text",)
 
 
 def test_a_colon_is_missing_among_numbers(read):
