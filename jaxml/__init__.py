@@ -8,7 +8,6 @@ from jaxml.runtime import forks
 if TYPE_CHECKING:
     from jaxml import estimators, plot
     from jaxml.clustering.kmeans import kmeans
-    from jaxml.tools.check_gradient import assert_gradient, check_gradient
     from jaxml.objective.objective import Objective
     from jaxml.results.clusters import Clustering
     from jaxml.results.errors import FitError, GradientError
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from jaxml.results.studies import Fits, LearningCurve, Selection, Validation
     from jaxml.results.sweep import Sweep
     from jaxml.tools.bootstrap import bootstrap
+    from jaxml.tools.check_gradient import assert_gradient, check_gradient
     from jaxml.tools.constructors import custom, linear, logistic
     from jaxml.tools.cross_validate import cross_validate
     from jaxml.tools.descent import descend, sweep

@@ -7,7 +7,7 @@ from jaxml.clustering import lloyd, starts
 from jaxml.clustering.cross_check import cross_check
 from jaxml.clustering.table import Table, prepare
 from jaxml.clustering.tally import measure
-from jaxml.columns import frames, inputs
+from jaxml.columns import frames, indexes, inputs
 from jaxml.results.clusters import Centroids, Clustering
 from jaxml.results.statuses import CONVERGED, SLOW
 from jaxml.rows import scaling
@@ -51,7 +51,8 @@ def kmeans(
             seed = inputs.whole("seed", seed, 0)
             inputs.choice("scale", scale, scaling.SCALES)
             w = inputs.weights(weights, inputs.row_count(X))
-            columns = frames.describe(X, w > 0)
+            indexes.require_same_order(X=X, weights=weights)
+            columns = frames.describe(X, w)
         columns = gathered_columns(columns, place)
         with hosts.together(place) as settings:
             values = columns.encode(X, w > 0)

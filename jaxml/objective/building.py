@@ -1,5 +1,6 @@
 """From X and y to a cost: check them, learn the terms, and make J's own copy of the rows."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -7,8 +8,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxml.columns import frames, inputs
+from jaxml.columns import frames, indexes, inputs
 from jaxml.columns.features import Features
+from jaxml.columns.products import Interactions
 from jaxml.models.family import Family
 from jaxml.objective import replacements
 from jaxml.objective.coordinates import Coordinates
@@ -32,6 +34,7 @@ class _Table(NamedTuple):
     present: np.ndarray
     y: np.ndarray
     w: np.ndarray
+    row_orders: tuple[indexes.RowOrder, ...] = ()
 
 
 @precise()
@@ -45,6 +48,8 @@ def build(
     degree: int,
     scale: str | None,
     intercept: bool,
+    reference: Mapping[Any, Any] | None,
+    interactions: Interactions | None,
     mesh: Mesh | None,
     positive: Any = None,
 ) -> Objective:
@@ -54,18 +59,20 @@ def build(
         scale = inputs.choice("scale", scale, scaling.SCALES)
         intercept = bool(inputs.choice("intercept", intercept, (True, False)))
         shared.update(degree=degree, scale=scale, intercept=intercept, positive=positive)
+        shared.update(reference=repr(reference), interactions=repr(interactions))
         shared["the model"] = family.name
         if isinstance(X, list | tuple | jax.Array):
             X = inputs.matrix(X)  # convert it only once
         count = inputs.row_count(X)
+        row_orders = indexes.require_same_order(X=X, y=y, weights=weights)
         w = inputs.weights(weights, count)
         y = inputs.labels("y", y, count) if family.has_classes else inputs.vector("y", y, count)
+        columns = frames.describe(X, w, find_binary=degree > 1)
         present = w > 0
         if not present.all():
             y, w = y[present], w[present]
-        columns = frames.describe(X, present)
 
-    columns = gathered_columns(columns, place)
+    columns = gathered_columns(columns, place).with_reference(reference)
     classes = None
     if family.has_classes:
         everyones = hosts.gather(inputs.some_labels(y), place)
@@ -76,8 +83,8 @@ def build(
         values = columns.encode(X, present)
         sample = inputs.sample(values, np.flatnonzero(present), SAMPLE, columns.encoded)
     sample = np.concatenate(hosts.gather(sample, place))
-    features = Features.learn(sample, columns, degree, intercept)
-    table = _Table(values=values, present=present, y=y, w=w)
+    features = Features.learn(sample, columns, degree, intercept, interactions)
+    table = _Table(values=values, present=present, y=y, w=w, row_orders=row_orders)
     return _bind(family, features, table, lam=lam, scale=scale, classes=classes, place=place)
 
 
@@ -86,7 +93,7 @@ def alone(J: Objective, index: np.ndarray) -> Objective:
     block = J.rows.on_host().take(index).block()
     X = J.originals.restore(J.features, block.x, index)
     sample = inputs.sample(X, np.arange(len(X)), SAMPLE, J.features.columns.encoded)
-    features = Features.learn(sample, J.features.columns, J.features.degree, J.features.intercept)
+    features = J.features.relearn(sample)
     table = _Table(values=X, present=np.ones(len(X), bool), y=block.y, w=block.w)
     place = None if devices.mesh_of(J.rows.place) else J.rows.place
     return _bind(
@@ -150,6 +157,7 @@ def _bind(
         originals=originals,
         scale=scale,
         classes=classes,
+        row_orders=table.row_orders,
     )
 
 

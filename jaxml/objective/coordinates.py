@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxml.columns.features import Features, Map
+from jaxml.objective.levels import Levels
 from jaxml.rows import scaling
 from jaxml.rows.rows import Rows
 
@@ -15,6 +16,7 @@ class Coordinates(NamedTuple):
     scales: np.ndarray  # what `scale` divides each term by
     norms: np.ndarray  # the root mean square of each column of the basis
     noise: np.ndarray  # how much of each may be rounding in X itself
+    levels: Levels | None  # where a text column has three or more
 
     @classmethod
     def learn(
@@ -25,7 +27,9 @@ class Coordinates(NamedTuple):
             raise ValueError(
                 f"degree={features.degree} makes the terms of X overflow; lower it or rescale X"
             )
-        scales = np.ones(rows.terms)
+        scales, levels = np.ones(rows.terms), Levels.of(features)
+        if scale is not None and levels is not None:
+            levels = levels.rescaled(rows, scale, to_basis.mix)
         if scale is not None:
             (means,), (scales,) = scaling.statistics(rows, scale, to_basis.mix)
             shift = np.zeros(rows.terms)
@@ -35,7 +39,12 @@ class Coordinates(NamedTuple):
             to_basis = unshifted._replace(offset=-unshifted.transposed(shift))
             to_theta = Map(mix=(to_theta.mix.T * scales).T, offset=shift)
         return cls(
-            to_basis=to_basis, to_theta=to_theta, scales=scales, norms=norms, noise=features.noise()
+            to_basis=to_basis,
+            to_theta=to_theta,
+            scales=scales,
+            norms=norms,
+            noise=features.noise(),
+            levels=levels,
         )
 
     def term_sizes(self, basis_sizes: np.ndarray | None = None) -> np.ndarray:
@@ -43,11 +52,14 @@ class Coordinates(NamedTuple):
         absolute = Map(mix=abs(self.to_basis.mix), offset=abs(self.to_basis.offset))
         return absolute.transposed(self.norms if basis_sizes is None else basis_sizes)
 
+    @property
+    def raw_terms(self) -> np.ndarray:
+        """The unscaled terms are basis @ this, but for constants. Flat for a diagonal."""
+        return self.to_basis.mix * self.scales
+
     def rescaling(self, rows: Rows, scale: str) -> np.ndarray:
-        """What λ is multiplied by when each set of rows learns its own scaling, which is all that
-        this changes: (sets, 1, terms)."""
-        own_scales = scaling.statistics(rows, scale, self.to_basis.mix * self.scales)[1]
-        return (own_scales / self.scales)[:, None] ** 2
+        """What θ is multiplied by when each set of rows learns its own scaling: (sets, terms)."""
+        return scaling.statistics(rows, scale, self.raw_terms)[1] / self.scales
 
     def span_of(self, kept: np.ndarray) -> np.ndarray:
         """Orthonormal directions of β that leave θ at zero for every term not marked as `kept`."""

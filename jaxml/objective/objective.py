@@ -1,6 +1,5 @@
 """The cost J with its data bound, as users hold it."""
 
-import dataclasses
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,13 +10,14 @@ from jax.core import Tracer
 from numpy.typing import ArrayLike
 
 from jaxml import costs, formulas
-from jaxml.columns import inputs
+from jaxml.columns import indexes, inputs
 from jaxml.columns.features import Features
 from jaxml.models import custom
 from jaxml.models.family import Family, HandFormula
 from jaxml.objective import replacements
 from jaxml.objective.batch import Batch
 from jaxml.objective.coordinates import Coordinates
+from jaxml.objective.levels import Levels
 from jaxml.objective.originals import Originals
 from jaxml.objective.penalty import Penalty
 from jaxml.results.model import Model
@@ -28,11 +28,7 @@ from jaxml.runtime.arrays import Array, namespace
 from jaxml.runtime.precision import precise
 
 jax.tree_util.register_dataclass(
-    Features,
-    data_fields=["centre", "spread"],
-    meta_fields=[
-        f.name for f in dataclasses.fields(Features) if f.name not in ("centre", "spread")
-    ],
+    Features, data_fields=["centre", "spread"], meta_fields=["columns", "intercept", "products"]
 )
 
 
@@ -54,6 +50,7 @@ class Objective:
     originals: Originals
     scale: str | None
     classes: tuple[Any, Any] | None
+    row_orders: tuple[indexes.RowOrder, ...]  # of the pandas objects that it was built from
 
     def __call__(self, theta: ArrayLike) -> jax.Array:
         """J at θ, of shape (J.size,), in the caller's precision."""
@@ -63,7 +60,8 @@ class Objective:
         with jax.default_matmul_precision("highest"):  # not TF32
             z = rows.x @ to_basis(theta)
         loss = self.family.loss.on_rows(rows.w)
-        return costs.cost(loss, z, rows.y, rows.w, theta, self.penalties, fresh(self.mass))
+        penalised = theta if self.levels is None else jax.tree.map(fresh, self.levels).evened(theta)
+        return costs.cost(loss, z, rows.y, rows.w, penalised, self.penalties, fresh(self.mass))
 
     @precise()
     def formula(self, theta: ArrayLike) -> np.ndarray:
@@ -73,7 +71,13 @@ class Objective:
             raise ValueError("this cost has no formula; give jaxml.custom its derivative=")
         to_basis = self.coordinates.to_basis
         sums = self.rows.on_host().reduce(_hand_sums, self.family.hand_slope, to_basis(theta))
-        of_penalty = formulas.penalty_gradient(theta, self.penalties, self.mass)
+        if self.levels is None:
+            of_penalty = formulas.penalty_gradient(theta, self.penalties, self.mass)
+        else:
+            of_penalty = formulas.penalty_gradient(
+                self.levels.evened(theta), self.penalties, self.mass
+            )
+            of_penalty = self.levels.transposed(of_penalty)
         return to_basis.transposed(sums) / self.mass + of_penalty
 
     def replace(
@@ -94,6 +98,7 @@ class Objective:
         padded = self.rows.w.shape[0]
         new_y = new_w = None
         with hosts.together(self.rows.place) as shared:
+            indexes.require_same_order(self.row_orders, y=y, weights=weights)
             if lam is not None:
                 changes["lam"] = shared["lam"] = replacements.checked_lam(lam, self.features)
             if y is not None:
@@ -124,6 +129,11 @@ class Objective:
         return xp.concatenate([xp.zeros(spared, each.dtype), each])
 
     @property
+    def levels(self) -> Levels | None:
+        """What makes the penalty treat all levels alike. A λ for each term is taken as it is."""
+        return self.coordinates.levels if self.lam.ndim == 0 else None
+
+    @property
     def device(self) -> str:
         return devices.describe(self.rows.place)
 
@@ -131,10 +141,22 @@ class Objective:
         """J as a batch of one fit."""
         return self.batch_on(self.rows, self.mass.reshape(1, 1), self.penalties[None, None])
 
-    def batch_on(self, rows: Rows, mass: Array, lam: Array) -> Batch:
-        """J's model on other sets of its rows, of `mass` (sets, 1), with λ (sets, variants, size)."""
-        mix = self.coordinates.to_theta.mix
-        to_theta = mix if mix.ndim == 1 else mix[None]
+    def batch_on(self, rows: Rows, mass: Array, lam: Array, *, rescale: bool = False) -> Batch:
+        """J's model on other sets of its rows, of `mass` (sets, 1), with λ (sets, variants, size).
+
+        With `rescale` each set learns its own scaling, which changes only its penalty.
+        """
+        coordinates, levels, mix = self.coordinates, self.levels, self.coordinates.to_theta.mix
+        is_penalised = not isinstance(lam, np.ndarray) or lam.any()
+        scale = self.scale if rescale and is_penalised else None
+        ratios = None if scale is None else coordinates.rescaling(rows, scale)
+        if levels is not None and is_penalised:
+            if scale is not None:
+                levels = levels.rescaled(rows, scale, coordinates.raw_terms)
+            to_theta = levels.times(mix, ratios)
+        else:
+            to_theta = mix if mix.ndim == 1 else mix[None]
+            lam = lam if ratios is None else lam * ratios[:, None] ** 2
         return Batch(
             family=self.family,
             rows=rows,
@@ -168,16 +190,18 @@ class Objective:
         children = {name: getattr(self, name) for name in names} | {
             "rows": (rows.x, rows.y, rows.w)
         }
-        static = self.family, self.scale, self.classes, rows.length, rows.place
+        static = self.family, self.scale, self.classes, self.row_orders, rows.length, rows.place
         return (jax.tree.map(fresh, children),), static
 
     @classmethod
     def tree_unflatten(cls, static: tuple[Any, ...], children: tuple[Any]) -> "Objective":
-        family, scale, classes, length, place = static
+        family, scale, classes, row_orders, length, place = static
         fields = dict(children[0])
         x, y, w = fields.pop("rows")
         rows = Rows(x=x, y=y, w=w, length=length, place=place)
-        return cls(family=family, scale=scale, classes=classes, rows=rows, **fields)
+        return cls(
+            family=family, scale=scale, classes=classes, row_orders=row_orders, rows=rows, **fields
+        )
 
 
 def fresh(leaf: Any) -> Any:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from jaxml.columns import inputs
 from jaxml.columns.features import Features
+from jaxml.objective import levels
 from jaxml.runtime.arrays import Array, aligned_zeros
 
 
@@ -27,6 +28,8 @@ def checked_lam(lam: Any, features: Features) -> Array:
             f"lam must be one number, or one for each of the {count} terms (the intercept has"
             f" none), not shape {lam.shape}"
         )
+    if lam.ndim == 0 and (isinstance(lam, Tracer) or lam > 0):
+        levels.require_room(features)
     return lam
 
 

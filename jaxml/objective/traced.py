@@ -9,7 +9,8 @@ import numpy as np
 from jaxml import costs
 from jaxml.columns.features import Map
 from jaxml.models.family import Loss
-from jaxml.objective.objective import Objective
+from jaxml.objective.levels import Levels
+from jaxml.objective.objective import Objective, fresh
 from jaxml.objective.plain import PlainFunction
 from jaxml.rows.block import Block
 from jaxml.rows.resident import ResidentRows
@@ -28,6 +29,7 @@ class TracedCost(NamedTuple):
     mass: Array
     lam: Array  # for each entry of θ
     to_basis: Map
+    levels: Levels | None
 
     @classmethod
     def of(cls, J: Objective, rows: Rows | None = None) -> "TracedCost":
@@ -38,6 +40,7 @@ class TracedCost(NamedTuple):
             mass=J.mass.view(),
             lam=J.penalties,
             to_basis=Map(*(part.view() for part in J.coordinates.to_basis)),
+            levels=jax.tree.map(fresh, J.levels),
         )
 
     @property
@@ -57,7 +60,8 @@ class TracedCost(NamedTuple):
         return loss + penalty, to_theta(in_beta)[0] + of_penalty
 
     def _penalty(self, theta: Array) -> Array:
-        return jnp.sum(self.lam * costs.ridge(theta)) / self.mass
+        penalised = theta if self.levels is None else self.levels.evened(theta)
+        return jnp.sum(self.lam * costs.ridge(penalised)) / self.mass
 
 
 def values(target: TracedCost | PlainFunction, points: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from jaxml.runtime import machine
 
 # Limits. Input past one is refused.
 MOST_PARAMETERS = 20_000  # of a Hessian: 3.2 GB, and the solver holds several
+MOST_TERMS_WITH_LEVELS = 10_000  # where one λ treats all levels alike, by a dense matrix
 MOST_COEFFICIENTS = 2**28  # in the result of a bootstrap
 MOST_RECORDED = 2**30  # numbers in the result of a descent: 8 GB
 

@@ -7,18 +7,17 @@ import jax
 import numpy as np
 
 from jaxml.checks import cross_check
-from jaxml.objective.plain import flat_point
-from jaxml.objective.traced import TracedCost, values
-from jaxml.runtime import hosts, programs
-from jaxml.runtime.arrays import Array
-from jaxml.runtime.precision import callers_x64, precise
 from jaxml.checks.gradients import functions, verdict
 from jaxml.checks.gradients.parameters import take_apart
 from jaxml.checks.gradients.subject import Subject
 from jaxml.columns import inputs
 from jaxml.objective.objective import Objective, concrete
+from jaxml.objective.plain import flat_point
+from jaxml.objective.traced import TracedCost, values
 from jaxml.results.gradient_check import GradientCheck
-from jaxml.runtime import widening
+from jaxml.runtime import hosts, programs, widening
+from jaxml.runtime.arrays import Array
+from jaxml.runtime.precision import callers_x64, precise
 
 
 def check_gradient(

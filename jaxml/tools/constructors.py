@@ -1,12 +1,13 @@
 """The calls that build a cost: `linear`, `logistic` and `custom`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
+from jaxml.columns.products import Interactions
 from jaxml.costs import RowLoss
 from jaxml.models.custom import custom_family
 from jaxml.models.family import HandFormula
@@ -26,14 +27,17 @@ def linear(
     degree: int = 1,
     scale: str | None = None,
     intercept: bool = True,
+    reference: Mapping[Any, Any] | None = None,
+    interactions: Interactions | None = None,
     mesh: Mesh | None = None,
 ) -> Objective:
     """The cost of linear regression: J(θ) = (1/m) [Σ w (θᵀx − y)²/2 + (λ/2) Σ_{j≥1} θⱼ²].
 
     X is (m, n), (m,) or a data frame, and y is (m,). `lam` is λ: one number, or one for each
     term. `weights` count rows, and m = Σw. `degree` adds all products of the columns up to that
-    degree, and `scale` ("range" or "std") then centres and divides each term. `mesh` spreads the
-    rows over devices.
+    degree, and `scale` ("range" or "std") then centres and divides each term. `reference` maps a
+    text column to its level with no term, and `interactions` lists pairs of columns whose products
+    are terms. `mesh` spreads the rows over devices.
 
     >>> J = jaxml.linear([1, 2, 3], [3, 5, 7])
     >>> float(J([1, 2]))
@@ -48,6 +52,8 @@ def linear(
         degree=degree,
         scale=scale,
         intercept=intercept,
+        reference=reference,
+        interactions=interactions,
         mesh=mesh,
     )
 
@@ -62,6 +68,8 @@ def logistic(
     scale: str | None = None,
     intercept: bool = True,
     positive: Any = None,
+    reference: Mapping[Any, Any] | None = None,
+    interactions: Interactions | None = None,
     mesh: Mesh | None = None,
 ) -> Objective:
     """The cost of logistic regression: a row's loss is −y log h − (1 − y) log(1 − h), with
@@ -82,6 +90,8 @@ def logistic(
         degree=degree,
         scale=scale,
         intercept=intercept,
+        reference=reference,
+        interactions=interactions,
         mesh=mesh,
         positive=positive,
     )
@@ -99,6 +109,8 @@ def custom(
     degree: int = 1,
     scale: str | None = None,
     intercept: bool = True,
+    reference: Mapping[Any, Any] | None = None,
+    interactions: Interactions | None = None,
     mesh: Mesh | None = None,
 ) -> Objective:
     """The cost of your own loss(z, y): jax.numpy code that gives one number for each row.
@@ -121,5 +133,7 @@ def custom(
         degree=degree,
         scale=scale,
         intercept=intercept,
+        reference=reference,
+        interactions=interactions,
         mesh=mesh,
     )

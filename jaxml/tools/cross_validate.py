@@ -33,6 +33,7 @@ def cross_validate(
     """
     J = studies.studied(J, "cross_validate")
     lams = _default_lams(J) if lams is None else inputs.grid("lams", lams, zero=True)
+    J = J.replace(lam=1.0)  # each λ is a multiple of this penalty
     if isinstance(folds, str) and folds == "loo" and J.family.is_quadratic:
         curve = leave_one_out(J, lams)
     else:
@@ -64,7 +65,7 @@ def cross_validate(
 def _by_folds(folds: Folds, lams: np.ndarray) -> Curve:
     J, statuses, failures = folds.J, [], {}
     train, held_out = np.zeros((2, len(lams)))
-    for some, batch in folds.training(np.outer(lams, J.replace(lam=1).penalties)):
+    for some, batch in folds.training(np.outer(lams, J.penalties)):
         found = minima.solve(batch)
         if some.start == 0:
             studies.check_one(J, batch, found)

@@ -62,6 +62,7 @@ def fit_cost(
     elif ending.status == SLOW and J.family.hand_loss is not None:
         check_elsewhere(J)  # the certificate goes by the hand formulas, so they may be the cause
     costs = np.array([cost for cost, _ in trail[:-1]] + [ending.by_hand.cost.item()])
+    model = J.model(betas[-1].copy())
     result = Fit(
         theta=path[-1].copy(),
         cost=float(costs[-1]),
@@ -70,7 +71,7 @@ def fit_cost(
         status=ending.status,
         check=check,
         names=J.names,
-        model=J.model(betas[-1].copy()),
+        model=model if kept is None else model.keeping(kept),
         device=J.device,
         note=advice.not_unique(ending, size),
     )

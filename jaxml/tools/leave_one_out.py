@@ -43,9 +43,10 @@ class _Leverages(NamedTuple):
 
 
 def leave_one_out(J: Objective, lams: np.ndarray) -> Curve:
+    """The curve over multiples `lams` of J's own λ, which is 1."""
     if J.rows.length < 2:
         raise ValueError("leave-one-out needs at least two rows")
-    lam = np.outer(lams, J.replace(lam=1).penalties)[None]
+    lam = np.outer(lams, J.penalties)[None]
     batch = J.batch_on(J.rows, J.mass.reshape(1, 1), lam)
     if J.rows.length > J.size:
         R = compression.compress(J.rows, J.features.intercept)

@@ -57,5 +57,6 @@ class Collected:
             check=self.check or check_elsewhere(J),  # if every fit failed
             classes=J.classes,
             device=J.device,
+            references=J.features.columns.references,
             note="\n".join(filter(None, notes)),
         )

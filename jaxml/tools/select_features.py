@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxml.columns.categories import droppable_groups
 from jaxml.columns.features import times
 from jaxml.objective.batch import Batch
 from jaxml.objective.objective import Objective
@@ -15,7 +16,7 @@ from jaxml.tools.fit import fit_cost
 from jaxml.tools.folds import Folds, held_rows, none_fitted
 from jaxml.tools.minima import Ending, Minima
 
-SHORTLIST = 32  # terms tried in a round; the others lost in earlier rounds
+SHORTLIST = 32  # drops tried in a round; the others lost in earlier rounds
 
 
 class _Trial(NamedTuple):
@@ -26,7 +27,8 @@ class _Trial(NamedTuple):
 @precise()
 def select_features(J: Objective, *, folds: Any = 5, seed: int = 0) -> Selection:
     """Drop terms one at a time by held-out loss, and keep the smallest set that is within one
-    standard error of the best. The fit takes all of X, with zeros for the dropped terms.
+    standard error of the best. A text column's levels go together. The fit has zeros for the
+    dropped terms, and does not ask for a column that only they use.
 
     >>> X = np.random.default_rng(0).normal(size=(100, 4))
     >>> jaxml.select_features(jaxml.linear(X[:, :3], 5 * X[:, 1] + X[:, 3])).kept
@@ -35,51 +37,59 @@ def select_features(J: Objective, *, folds: Any = 5, seed: int = 0) -> Selection
     J = studies.studied(J, "select_features")
     scored = Folds(J, held_rows(J, folds, seed), passes=J.size**2)
     shares, first = scored.masses / J.mass, int(J.features.intercept)
-    dropped, history = _eliminate(scored, shares)
+    groups, history = _eliminate(scored, shares)
 
     held_out = history @ shares
     best = np.nanargmin(held_out)
     error = np.std(history[best], ddof=1) / np.sqrt(len(shares)) + 1e-20 * np.nanmax(abs(held_out))
     last = np.max(np.flatnonzero(held_out <= held_out[best] + error), initial=0)
-    kept = ~np.isin(np.arange(J.size), dropped[:last])
+    kept = ~np.isin(np.arange(J.size), [term for group in groups[:last] for term in group])
     return Selection(
         fit=fit_cost(J, kept=kept),
         kept=np.flatnonzero(kept[first:]),
-        dropped=np.array(dropped, int) - first,
+        dropped=np.array([term - first for group in groups for term in group], int),
         held_out=held_out,
+        sizes=J.size - first - np.cumsum([0, *map(len, groups)]),
         names=J.names[first:],
     )
 
 
-def _eliminate(folds: Folds, shares: np.ndarray) -> tuple[list[int], np.ndarray]:
-    """The terms in the order dropped, and each fold's loss before any drop and after each."""
+def _eliminate(folds: Folds, shares: np.ndarray) -> tuple[list[list[int]], np.ndarray]:
+    """The groups of terms in the order dropped, and each fold's loss before and after each drop."""
     J, first = folds.J, int(folds.J.features.intercept)
     sizes = times(abs(J.coordinates.to_basis.mix).T, J.coordinates.norms)
     slightly_more = J.replace(lam=J.lam + 0.1 * sizes[first:] ** 2).penalties
-    kept, dropped, scores = np.ones(J.size, bool), [], np.full(J.size, -np.inf)
+    kept, dropped = np.ones(J.size, bool), []
+    scores: dict[int, float] = {}  # when last tried, under each group's first term
     trial = _try(folds, J.penalties, kept[None])
     history = [trial.losses[:, 0]]
     with progress.bar(J.size - 1, "terms") as bar:
-        while kept.sum() > 1:
-            terms = first + np.flatnonzero(kept[first:])
-            if dropped:
-                terms = np.sort(terms[np.argsort(scores[terms], kind="stable")[:SHORTLIST]])
-            candidates = kept & (np.arange(J.size) != terms[:, None])
+        while groups := _next_groups(J, kept, scores):
+            candidates = np.array([kept & ~np.isin(np.arange(J.size), group) for group in groups])
             trial = ranking = _try(folds, J.penalties, candidates)
             if not np.isfinite(shares @ trial.losses).any():  # no one drop cures a separation
                 ranking = _try(folds, slightly_more, candidates)
-            scores[terms] = np.nan_to_num(shares @ ranking.losses, nan=np.inf, posinf=np.inf)
-            if np.isinf(scores[terms]).all():
-                what = f"every set of {kept.sum() - 1 - first} terms"
+            losses = np.nan_to_num(shares @ ranking.losses, nan=np.inf, posinf=np.inf)
+            if np.isinf(losses).all():
+                what = f"every set of fewer than {kept.sum() - first} terms"
                 raise none_fitted(J, what, ranking.failure)
-            best = np.argmin(scores[terms])
-            kept[terms[best]] = False
-            dropped.append(terms[best])
+            scores.update((group[0], loss) for group, loss in zip(groups, losses, strict=True))
+            best = np.argmin(losses)
+            kept = candidates[best]
+            dropped.append(groups[best])
             history.append(trial.losses[:, best])
-            bar.update()
+            bar.update(len(groups[best]))
     if np.isnan(np.array(history) @ shares).all():
         raise none_fitted(J, "every set of terms", trial.failure)
     return dropped, np.array(history)
+
+
+def _next_groups(J: Objective, kept: np.ndarray, scores: dict[int, float]) -> list[list[int]]:
+    """The drops to try: all at first, and later those that are new or did best."""
+    groups = [group for group in droppable_groups(J.features, kept) if len(group) < kept.sum()]
+    if not scores:
+        return groups
+    return sorted(sorted(groups, key=lambda group: scores.get(group[0], -np.inf))[:SHORTLIST])
 
 
 def _try(folds: Folds, lam: np.ndarray, candidates: np.ndarray) -> _Trial:

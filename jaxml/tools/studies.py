@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxml.checks.cross_check import cross_check
-from jaxml.columns import inputs
+from jaxml.columns import indexes, inputs
 from jaxml.objective import building
 from jaxml.objective.batch import Batch
 from jaxml.objective.objective import Objective, concrete
@@ -36,6 +36,7 @@ def rows_by_label(
     J: Objective, name: str, labels: ArrayLike
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """The sorted labels of the rows that count, and the rows that hold each."""
+    indexes.require_same_order(J.row_orders, **{name: labels})
     names, codes = inputs.distinct(name, inputs.labels(name, labels, len(J.present))[J.present])
     order, ends = np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)).tolist()
     return names, [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]
@@ -44,10 +45,7 @@ def rows_by_label(
 def as_if_alone(J: Objective, rows: Rows, lam: np.ndarray) -> Batch:
     """J on sets of its rows that each learn their own scaling, with a variant for each row of λ."""
     mass = rows.masses()
-    factors = np.ones((len(mass), 1, 1))
-    if J.scale is not None and lam.any():
-        factors = J.coordinates.rescaling(rows, J.scale)
-    return J.batch_on(rows, mass, lam * factors)
+    return J.batch_on(rows, mass, np.tile(lam, (len(mass), 1, 1)), rescale=True)
 
 
 def solve_subsets(J: Objective, subsets: Sequence[np.ndarray], *, go_on: bool) -> Iterator[Solved]:

@@ -1,0 +1,100 @@
+"""One λ treats all levels alike, in every tool: it is ridge on a term for every level."""
+
+import jax
+import numpy as np
+import pytest
+from answers import MODELS, cost, newton, row_loss, sample, with_ones
+from numpy.testing import assert_allclose
+
+import jaxml
+from jaxml.runtime import plan
+
+ROWS, LAM = 150, 7.0
+TOWN = np.random.default_rng(0).choice(
+    ["east", "north", "south", "west"], ROWS, p=[0.1, 0.2, 0.3, 0.4]
+)
+
+
+def table(model, products=False):
+    """X, y, and the terms with a column for every level."""
+    X, y = sample(model, ROWS, 1)
+    area, hot = 3 + X[:, 0], TOWN[:, None] == np.unique(TOWN)
+    terms = np.c_[area, hot, area[:, None] * hot] if products else np.c_[area, hot]
+    return {"area": area, "town": TOWN}, y, terms
+
+
+def one_hot_z(model, terms, y, scale, train=slice(None)):
+    divisors = {None: 1, "std": terms[train].std(0), "range": np.ptp(terms[train], axis=0)}[scale]
+    return with_ones(terms / divisors) @ newton(model, terms[train] / divisors, y[train], LAM)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("scale", [None, "std", "range"])
+@pytest.mark.parametrize("products", [False, True])
+def test_fits_folds_and_groups_are_one_hot_ridge(model, scale, products):
+    X, y, terms = table(model, products)
+    fold, expected = np.arange(ROWS) % 3, np.zeros(ROWS)
+    for k in range(3):
+        expected[fold == k] = one_hot_z(model, terms, y, scale, fold != k)[fold == k]
+    options = {"scale": scale, "interactions": [("area", "town")] if products else None}
+    for reference in "east", "west":
+        J = cost(model, X, y, lam=LAM, reference={"town": reference}, **options)
+        fit = jaxml.fit(J)
+        assert_allclose(fit.decision(X), one_hot_z(model, terms, y, scale), atol=1e-9)
+        held_out = jaxml.cross_validate(J, [LAM], folds=fold).held_out
+        assert_allclose(held_out, row_loss(model, expected, y).mean(), rtol=1e-8)
+        own = {name: column[fold == 0] for name, column in X.items()}
+        alone = cost(model, own, y[fold == 0], lam=LAM, reference={"town": reference}, **options)
+        groups = jaxml.fit_groups(J, fold).coefficients
+        assert_allclose(groups[0], jaxml.fit(alone).coefficients, atol=1e-8)
+
+
+def test_the_cost_its_formula_descent_and_minimizer_share_that_penalty():
+    X, y, terms = table("linear")
+    J = jaxml.linear(X, y, lam=LAM, scale="std")
+    fit = jaxml.fit(J)
+    assert jaxml.check_gradient(J)
+    sweep = jaxml.sweep(J, steps=500)
+    assert_allclose(sweep.thetas[list(sweep.rates).index(sweep.best_rate)], fit.theta, atol=1e-5)
+    with jax.enable_x64(True):
+        assert_allclose(J(fit.theta), fit.cost, rtol=1e-12)
+        assert_allclose(sweep.stable_rate, 2 / np.linalg.eigvalsh(jax.hessian(J)(fit.theta))[-1])
+        through = jax.jit(lambda J, lam: jaxml.minimizer(J.replace(lam=lam)))
+        assert_allclose(through(J, LAM), fit.theta, atol=1e-12)
+    plain = jaxml.linear(X, y)
+    loo, each = (jaxml.cross_validate(plain, [LAM], folds=f).held_out for f in ("loo", ROWS))
+    assert_allclose(loo, each, rtol=1e-9)
+
+
+def test_with_more_terms_than_rows():
+    X, y = sample("linear", ROWS, 300)
+    columns = {"town": TOWN} | {f"x{j}": column for j, column in enumerate(X.T)}
+    terms = np.c_[TOWN[:, None] == np.unique(TOWN), X]
+    fit = jaxml.fit(jaxml.linear(columns, y, lam=LAM))
+    assert_allclose(fit.decision(columns), one_hot_z("linear", terms, y, None), atol=1e-9)
+
+
+def test_a_lambda_for_each_term_is_taken_as_it_is():
+    X, y, terms = table("linear")
+    fit = jaxml.fit(jaxml.linear(X, y, lam=[1, 2, 3, 4]))
+    assert_allclose(fit.theta, newton("linear", np.delete(terms, 1, 1), y, np.arange(1, 5)))
+
+
+@pytest.mark.parametrize("lam", [0, 2])
+def test_selection_drops_a_columns_levels_together_and_stops_asking_for_it(lam):
+    X, y, _ = table("linear")
+    X["kind"] = np.resize(["kiosk", "mall", "stall"], ROWS)
+    found = jaxml.select_features(jaxml.linear(X, y + 9 * (X["kind"] == "mall"), lam=lam))
+    assert [found.names[j] for j in found.kept] == ["area", "kind=mall", "kind=stall"]
+    assert found.sizes.tolist() == [6, 3, 2, 0] and "town=north, …, town=west" in str(found)
+    without_town = {name: X[name] for name in ("area", "kind")}
+    assert_allclose(found.fit.predict(without_town), found.fit.predict(X))
+
+
+def test_past_the_limit_one_lambda_is_refused(monkeypatch):
+    X, y, _ = table("linear")
+    monkeypatch.setattr(plan, "MOST_TERMS_WITH_LEVELS", 4)
+    J = jaxml.linear(X, y)
+    assert jaxml.fit(J.replace(lam=np.ones(4))).status == "converged"
+    with pytest.raises(ValueError, match="a lam for each term"):
+        J.replace(lam=1)
