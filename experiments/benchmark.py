@@ -1,6 +1,7 @@
-"""Time jaxml beside its peers, and print the table in docs/performance.md.
+"""Time jaxml beside its peers, and print the tables in docs/performance.md.
 
-    python experiments/benchmark.py              # every job for a CPU
+    python experiments/benchmark.py              # every job for a CPU: as a script, then warm
+    python experiments/benchmark.py --scripts    # only the whole scripts
     python experiments/benchmark.py sweep fit    # the jobs whose names hold one of these words
     python experiments/benchmark.py --gpu        # the large jobs, for a machine with a GPU
     python experiments/benchmark.py --limits     # memory, growth and recompilation
@@ -21,6 +22,7 @@ from itertools import count
 from pathlib import Path
 
 import benchmark_jobs as jobs
+import benchmark_scripts as scripts
 import jax
 import numpy as np
 
@@ -108,7 +110,7 @@ def row(name):
         reason = (done.stderr.strip().splitlines() or ["killed"])[-1]
         return f"| {name} | failed: {reason} |"
     found, entry = json.loads(done.stdout.splitlines()[-1]), jobs.JOBS[name]
-    memory = "" if name.startswith("command") else f"{found['memory']:.0f}"  # another process's
+    memory = f"{found['memory']:.0f}"
     cells = [name, duration(found["first"]), duration(found["warm"]), memory]
     if found["peer"] is None:
         return f"| {' | '.join(cells)} | none | | |"
@@ -148,6 +150,8 @@ def compilations():
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("words", nargs="*", help="run only jobs whose names hold one of these")
+    parser.add_argument("--scripts", action="store_true", help="time only the whole scripts")
+    parser.add_argument("--warm", action="store_true", help="time only the warm calls")
     parser.add_argument("--gpu", action="store_true", help="run the large jobs for a GPU")
     parser.add_argument("--limits", action="store_true", help="memory, growth and recompilation")
     parser.add_argument("--one", help=argparse.SUPPRESS)
@@ -165,6 +169,10 @@ def main():
         for name in names:
             subprocess.run([sys.executable, __file__, "--limits", "--one", name], check=True)
         return print(f"\n{compilations()}")
+    if not (args.warm or args.gpu):
+        scripts.print_table(args.words)
+    if args.scripts:
+        return None
     print("| job | first call | warm | peak MB | fastest peer | ratio | must / goal |")
     print("|---|--:|--:|--:|---|--:|---|")
     for name in names:

@@ -1,17 +1,10 @@
 """The jobs that benchmark.py times: jaxml's way and the peers' ways to the same answer."""
 
-import atexit
-import json
-import shutil
-import subprocess
-import sys
-import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -369,54 +362,20 @@ def transfer(m, n):
     return Job(send)
 
 
-SCRIPT = """
-import json, sys, pandas
-from sklearn.linear_model import LinearRegression
-X = pandas.read_csv(sys.argv[1])
-y = X.pop("y")
-model = LinearRegression().fit(X, y)
-if sys.argv[2:]:  # the rest of what `jaxml fit` prints
-    import numpy
-    from sklearn.model_selection import cross_val_score
-    A = numpy.c_[numpy.ones(len(y)), X]
-    variance = ((model.predict(X) - y) ** 2).sum() / (len(y) - A.shape[1])
-    errors = numpy.sqrt(variance * numpy.linalg.inv(A.T @ A).diagonal())
-    print(errors, cross_val_score(LinearRegression(), X, y).mean(), file=sys.stderr)
-print(json.dumps([model.intercept_, *model.coef_]))
-"""
-
-
-def command(m, n, *report):
-    X, y, _ = synthetic(m, n)
-    folder = Path(tempfile.mkdtemp())
-    atexit.register(shutil.rmtree, folder)
-    path, header = folder / "table.csv", ",".join([*(f"x{j}" for j in range(n)), "y"])
-    np.savetxt(path, np.c_[X, y], "%.6f", ",", header=header, comments="")
-
-    def run(*arguments):
-        return json.loads(subprocess.check_output([sys.executable, *arguments]))
-
-    def ours():
-        report = run("-m", "jaxml", "fit", path, "--target", "y", "--json")
-        return np.array(list(report["coefficients"].values()))
-
-    return Job(ours, {"pandas + scikit-learn": lambda: run("-c", SCRIPT, path, *report)})
-
-
 # fmt: off
 add("linear sweep, 50,000 × 50, 64 rates, 200 steps", sweep, "linear", 50_000, 50, 64, 200, targets=(100, 300))
-add("logistic sweep, 50,000 × 50, 64 rates, 50 steps", sweep, "logistic", 50_000, 50, 64, 50, targets=(2.5, 4))
-add("linear fit, 500,000 × 100", fit, "linear", 500_000, 100, targets=(1, 2))
-add("logistic fit, 500,000 × 100", fit, "logistic", 500_000, 100, targets=(2, 4))
-add("logistic fit, 500,000 × 100, uncorrelated", fit, "logistic", 500_000, 100, 0.0, targets=(1.3, 2))
-add("logistic fit, 1,000 × 10", fit, "logistic", 1000, 10, lam=0.0, targets=(1, 2))
+add("logistic sweep, 50,000 × 50, 64 rates, 50 steps", sweep, "logistic", 50_000, 50, 64, 50, targets=(2.5, 4.5))
+add("linear fit, 500,000 × 100", fit, "linear", 500_000, 100, targets=(1.3, 3))
+add("logistic fit, 500,000 × 100", fit, "logistic", 500_000, 100, targets=(3, 8))
+add("logistic fit, 500,000 × 100, uncorrelated", fit, "logistic", 500_000, 100, 0.0, targets=(1.5, 4))
+add("logistic fit, 1,000 × 10", fit, "logistic", 1000, 10, lam=0.0)
 add("logistic fit, 1,000 × 10, λ = 1", fit, "logistic", 1000, 10, targets=(1, 2))
 add("logistic, 5 folds × 20 λ, 100,000 × 50", validation, "logistic", 100_000, 50, 20, targets=(8, 20))
-add("linear, 5 folds × 50 λ, 100,000 × 50", validation, "linear", 100_000, 50, 50, targets=(50, 200))
-add("linear, leave-one-out × 50 λ, 100,000 × 50", validation, "linear", 100_000, 50, 50, "loo", targets=(2, 5))
-add("2,000 logistic fits of 200 × 8", groups, 2000, 200, 8, targets=(8, 25))
+add("linear, 5 folds × 50 λ, 100,000 × 50", validation, "linear", 100_000, 50, 50, targets=(100, 300))
+add("linear, leave-one-out × 50 λ, 100,000 × 50", validation, "linear", 100_000, 50, 50, "loo", targets=(5, 25))
+add("2,000 logistic fits of 200 × 8", groups, 2000, 200, 8, targets=(8, 40))
 add("k-means, 200,000 × 32, k = 64, 20 steps", kmeans, 200_000, 32, 64, 20, targets=(1, 2))
-add("k-means, 50,000 × 8, k = 10, 10 restarts", kmeans, 50_000, 8, 10, targets=(1.5, 3))
+add("k-means, 50,000 × 8, k = 10, 10 restarts", kmeans, 50_000, 8, 10, targets=(2, 5))
 add("k-means, 50,000 × 8 in blobs, k = 10, 10 restarts", kmeans, 50_000, 8, 10, blobs=True)
 add("k-means, 150 × 4, k = 3, 10 restarts", kmeans, 150, 4, 3, blobs=True)
 add("linear sweep, 50 × 2, 8 rates, 200 steps", sweep, "linear", 50, 2, 8, 200)
@@ -425,8 +384,8 @@ add("logistic descend, 20,000 × 20, 1,000 steps", sweep, "logistic", 20_000, 20
 for model in "linear", "logistic":
     add(f"{model} fit, 50 × 3", fit, model, 50, 3)
     add(f"{model} fit, 1,000,000 × 2", fit, model, 1_000_000, 2)
-    add(f"{model} fit, 10,000 × 2,000", fit, model, 10_000, 2000)
-    add(f"{model} fit, 200 × 5,000", fit, model, 200, 5000)
+    add(f"{model} fit, 10,000 × 2,000", fit, model, 10_000, 2000, targets=(1, 2))
+    add(f"{model} fit, 200 × 5,000", fit, model, 200, 5000, targets=(1, 2))
     add(f"{model} fit, 200,000 × 30, float32", fit, model, 200_000, 30, form=np.float32)
     add(f"{model} fit, 200,000 × 30, Fortran order", fit, model, 200_000, 30, form=np.asfortranarray)
     add(f"{model} fit, 200,000 × 30, weights", fit, model, 200_000, 30, weighted=True)
@@ -444,15 +403,12 @@ add("select features, 5,000 × 20", selection, 5000, 20)
 add("check gradient, 10,000 × 20", gradient_check, 10_000, 20)
 add("check gradient, network of 85,000 parameters", network_gradient_check, 64, 256, 256, 10, targets=(0.5, 1))
 add("gradient of minimizer, 10,000 × 20", minimizer, 10_000, 20)
-add("command, 1,000,000 × 10; peer gives the same report", command, 1_000_000, 10, "all", targets=(1, 2))
-add("command, 1,000,000 × 10; peer gives coefficients only", command, 1_000_000, 10, targets=(1, 2))
-add("command, 100 × 3; peer gives the same report", command, 100, 3, "all")
 # Plain JAX holds several arrays of rows × rates, so 1,024 rates fit a GPU only with fewer rows.
 add("transfer alone, 5,000,000 × 100", transfer, 5_000_000, 100, gpu=True)
-for model, target in ("linear", 100), ("logistic", 2):
-    add(f"{model} sweep, 5,000,000 × 100, 256 rates", sweep, model, 5_000_000, 100, 256, 200, False, targets=(target,), gpu=True)
-    add(f"{model} sweep, 1,000,000 × 100, 1,024 rates", sweep, model, 1_000_000, 100, 1024, 200, False, targets=(target,), gpu=True)
-add("logistic, 5 folds × 20 λ, 1,000,000 × 100", validation, "logistic", 1_000_000, 100, 20, targets=(20,), gpu=True)
+for model in "linear", "logistic":
+    add(f"{model} sweep, 5,000,000 × 100, 256 rates", sweep, model, 5_000_000, 100, 256, 200, False, gpu=True)
+    add(f"{model} sweep, 1,000,000 × 100, 1,024 rates", sweep, model, 1_000_000, 100, 1024, 200, False, gpu=True)
+add("logistic, 5 folds × 20 λ, 1,000,000 × 100", validation, "logistic", 1_000_000, 100, 20, gpu=True)
 # fmt: on
 
 LARGE = {

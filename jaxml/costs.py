@@ -1,11 +1,15 @@
 """The costs, in jax.numpy. Every update in the package comes from autodiff of something here."""
 
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-RowLoss = Callable[[Array, Array], Array]
+Operand = Array | np.ndarray
+Entries = TypeVar("Entries", Array, np.ndarray)
+RowLoss = Callable[[Any, Any], Array]  # loss(z, y), with whichever of those a user annotates
 
 
 def squared_loss(z: Array, y: Array) -> Array:
@@ -23,14 +27,16 @@ def log_loss(z: Array, y: Array) -> Array:
     return softplus + (label - y) * z  # adds zero, but gives the right derivative in y
 
 
-def ridge(theta: Array) -> Array:
+def ridge(theta: Entries) -> Entries:
     """θⱼ² / 2: the penalty on each entry, for λ = 1."""
     return theta**2 / 2
 
 
-def cost(loss: RowLoss, z: Array, y: Array, w: Array, theta: Array, lam: Array, m: Array) -> Array:
+def cost(
+    loss: RowLoss, z: Operand, y: Operand, w: Operand, theta: Operand, lam: Operand, m: Operand
+) -> Array:
     """J(θ) = (1/m) [Σ w·loss(z, y) + ½ Σ λⱼθⱼ²], where z = θᵀx and λ₀ = 0 spares the intercept."""
-    return (jnp.sum(w * loss(z, y)) + jnp.sum(lam * ridge(theta))) / m
+    return (jnp.sum(w * loss(z, y)) + jnp.sum(lam * ridge(jnp.asarray(theta)))) / m
 
 
 def squared_distance(x: Array, mu: Array, axis: int = -1) -> Array:

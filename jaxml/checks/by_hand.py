@@ -7,7 +7,7 @@ import numpy as np
 from jaxml import formulas
 from jaxml.models.family import Family
 from jaxml.objective.batch import Batch
-from jaxml.rows.block import Block
+from jaxml.rows.block import Block, triangle
 from jaxml.rows.rows import Rows
 from jaxml.solvers import newton
 
@@ -60,7 +60,7 @@ def _is_faithful(compressed: Rows, rows: Rows) -> bool:
     R = np.concatenate([block.x, block.y.reshape(*block.x.shape[:-1], 1)], axis=-1)
     R = R.reshape(-1, *R.shape[-2:])
     if R.shape[1] > R.shape[2]:  # it is read in fewer coordinates
-        R = np.linalg.qr(R, mode="r")
+        R = np.array([triangle(one) for one in R])
     probe = np.broadcast_to(np.sin(1.0 + 2.4 * np.arange(R.shape[-1])), R.shape[:-1])
     direction = newton.solve(R, probe)
     products = rows.on_host().reduce(_gram_times, direction[:, None], fits=len(R))

@@ -160,7 +160,7 @@ def _newton_step(hessian: Array, gradient: Array, least: Array | float) -> tuple
     try:
         is_definite = xp.isfinite(diagonal(xp.linalg.cholesky(lowered))).all(-1)
     except np.linalg.LinAlgError:  # NumPy does not say which of a batch failed
-        is_definite = np.isfinite(lowered).all((-2, -1))
+        is_definite = np.array(np.isfinite(lowered).all((-2, -1)))
         is_definite[is_definite] = np.linalg.eigvalsh(lowered[is_definite])[:, 0] > 0
         lowered[~is_definite] = np.eye(lowered.shape[-1])
     return scale * newton.solve(lowered, scale * gradient), is_definite
@@ -219,7 +219,7 @@ def _excess_move_in_frame(
 
 def _count_moves(
     block: Block, loss: Loss, beta: np.ndarray, direction: np.ndarray, noise: float
-) -> tuple[int, int]:
+) -> tuple[np.intp, np.intp]:
     """The rows whose loss falls for ever along the direction, and those that it sets back."""
     x = block.x.reshape(block.x.shape[-2:])
     moves = x @ direction

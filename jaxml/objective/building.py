@@ -110,7 +110,7 @@ def without_absent_rows(J: Objective) -> Objective:
     padded = devices.padded_rows(len(index), rows.place)
     x = aligned_zeros(padded, rows.terms)
     rows.x.take(index, 0, out=x[: len(index)])
-    y = replacements.pad(rows.y[index], padded, rows.y[index[0]])
+    y = replacements.pad(rows.y[index], padded, rows.typical_y())
     w = replacements.pad(rows.w[index], padded, 0.0)
     present = np.zeros_like(J.present)
     present[np.flatnonzero(J.present)[index]] = True

@@ -48,7 +48,7 @@ class Coordinates(NamedTuple):
         )
 
     def term_sizes(self, basis_sizes: np.ndarray | None = None) -> np.ndarray:
-        """A bound on each scaled term, from one on each column of the basis: by default its norm."""
+        """A bound on each scaled term, from one on each column of the basis (or its norm)."""
         absolute = Map(mix=abs(self.to_basis.mix), offset=abs(self.to_basis.offset))
         return absolute.transposed(self.norms if basis_sizes is None else basis_sizes)
 

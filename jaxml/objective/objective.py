@@ -55,27 +55,27 @@ class Objective:
     def __call__(self, theta: ArrayLike) -> jax.Array:
         """J at θ, of shape (J.size,), in the caller's precision."""
         hosts.require_one("J(theta)", self.rows.place)
-        theta = self._shaped(jnp.asarray(theta))
+        point = self._shaped(jnp.asarray(theta))
         rows, to_basis = self.rows.resident(), jax.tree.map(fresh, self.coordinates.to_basis)
         with jax.default_matmul_precision("highest"):  # not TF32
-            z = rows.x @ to_basis(theta)
+            z = rows.x @ to_basis(point)
         loss = self.family.loss.on_rows(rows.w)
-        penalised = theta if self.levels is None else jax.tree.map(fresh, self.levels).evened(theta)
+        penalised = point if self.levels is None else jax.tree.map(fresh, self.levels).evened(point)
         return costs.cost(loss, z, rows.y, rows.w, penalised, self.penalties, fresh(self.mass))
 
     @precise()
     def formula(self, theta: ArrayLike) -> np.ndarray:
         """The hand-derived gradient at θ, in NumPy: (1/m) Σ w (h − y) x + (λ/m) θ."""
-        theta = self._shaped(inputs.numbers("theta", theta).astype(float))
+        point = self._shaped(inputs.numbers("theta", theta).astype(float))
         if self.family.hand_slope is None:
             raise ValueError("this cost has no formula; give jaxml.custom its derivative=")
         to_basis = self.coordinates.to_basis
-        sums = self.rows.on_host().reduce(_hand_sums, self.family.hand_slope, to_basis(theta))
+        sums = self.rows.on_host().reduce(_hand_sums, self.family.hand_slope, to_basis(point))
         if self.levels is None:
-            of_penalty = formulas.penalty_gradient(theta, self.penalties, self.mass)
+            of_penalty = formulas.penalty_gradient(point, self.penalties, self.mass)
         else:
             of_penalty = formulas.penalty_gradient(
-                self.levels.evened(theta), self.penalties, self.mass
+                self.levels.evened(point), self.penalties, self.mass
             )
             of_penalty = self.levels.transposed(of_penalty)
         return to_basis.transposed(sums) / self.mass + of_penalty

@@ -1,6 +1,6 @@
 """Checking what `J.replace` is given. A traced value can only have its shape checked."""
 
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -30,7 +30,7 @@ def checked_lam(lam: Any, features: Features) -> Array:
         )
     if lam.ndim == 0 and (isinstance(lam, Tracer) or lam > 0):
         levels.require_room(features)
-    return lam
+    return cast(Array, lam)
 
 
 def padded_weights(weights: Any, present: Array, padded: int) -> Array:
@@ -38,7 +38,7 @@ def padded_weights(weights: Any, present: Array, padded: int) -> Array:
     if isinstance(weights, Tracer) or isinstance(present, Tracer):
         w = _traced("weights", weights, present)
         is_sound = jnp.where(present, w >= 0, w == 0).all()
-        return jnp.where(is_sound, _traced_padding(w, present, padded, 0), jnp.nan)
+        return cast(Array, jnp.where(is_sound, _traced_padding(w, present, padded, 0), jnp.nan))
     w = inputs.weights(weights, len(present))
     if w[~present].any():
         raise ValueError(
@@ -76,9 +76,9 @@ def _encoded(labels: np.ndarray, classes: tuple[Any, Any]) -> np.ndarray:
 
 
 def _traced(name: str, values: Any, present: Array) -> Array:
-    return inputs.per_row(name, jnp.asarray(values, float), len(present))
+    return inputs.per_row(name, cast(Array, jnp.asarray(values, float)), len(present))
 
 
 def _traced_padding(values: Array, present: Array, padded: int, filler: float) -> Array:
     (index,) = jnp.nonzero(present, size=padded, fill_value=len(present))
-    return jnp.append(values, filler)[index]
+    return cast(Array, jnp.append(values, filler)[index])

@@ -60,7 +60,7 @@ class Selection(_Study):
         drops = np.split(self.dropped, len(self.names) - self.sizes[:-1])
         rows = []
         for size, drop, loss in zip(self.sizes.tolist(), drops, self.held_out, strict=True):
-            gone = [self.names[j] for j in drop]
+            gone = [self.names[int(j)] for j in drop]
             shown = ", ".join(gone if len(gone) <= 2 else [gone[0], "…", gone[-1]])
             rows.append([size, shown, loss, "← kept" if size == len(self.kept) else ""])
         return lines(

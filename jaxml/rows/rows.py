@@ -162,7 +162,7 @@ class Rows:
         return replace(self, picked=index, length=len(index))
 
     def for_many_passes(self) -> "Rows":
-        """Rows that were taken, copied once if they are few, and otherwise gathered in each pass."""
+        """Rows that were taken: copied once if they are few, else gathered in each pass."""
         if self.is_on_host and plan.worth_copying(self.length, self.x.shape[-1]):
             return self._copied()
         return self
@@ -271,4 +271,5 @@ def _reduce_resident(how: Any, rows: ResidentRows, arguments: Any) -> Any:
 
 def _on_block(how: Any, arrays: Any, arguments: Any) -> Any:
     function, levelled = how
-    return function(assemble(*arrays, levelled), *arguments)
+    x, y, w, counts, basis = arrays
+    return function(assemble(x, y, w, counts, basis, levelled), *arguments)

@@ -21,10 +21,9 @@ def place_of(X: object, mesh: Mesh | None) -> Place:
             raise ValueError(f"mesh must be a jax.sharding.Mesh, not {type(mesh).__name__}")
         by_host = sorted(mesh.devices.flat, key=lambda device: device.process_index)
         return Mesh(np.array(by_host), (ROWS,))
-    was_put = isinstance(X, jax.Array) and not isinstance(X, Tracer) and X.committed
-    if was_put and len(X.devices()) == 1:
-        return next(iter(X.devices()))
-    return None
+    if not isinstance(X, jax.Array) or isinstance(X, Tracer):
+        return None
+    return next(iter(X.devices())) if X.committed and len(X.devices()) == 1 else None
 
 
 def mesh_of(place: Place) -> Mesh | None:

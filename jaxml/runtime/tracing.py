@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 
@@ -68,7 +69,7 @@ def trace(name: str, function: Callable[..., Any], *arguments: Any) -> tuple[Tra
     for constant in _constants(program):
         if isinstance(constant, Tracer):
             raise ValueError(f"{name} closes over a traced value; call this outside jit and grad")
-        if jax.dtypes.issubdtype(jax.typeof(constant).dtype, jax.dtypes.prng_key):
+        if jnp.issubdtype(jax.typeof(constant).dtype, jax.dtypes.prng_key):
             constant = jax.random.key_data(constant)
         digest.update(np.asarray(constant).tobytes())
     # The program does not show what a call back into Python does.

@@ -31,7 +31,7 @@ def fit_groups(J: Objective, groups: ArrayLike) -> Fits:
         for positions, batch, found in studies.solve_subsets(J, subsets, go_on=False):
             fits.add(positions, found)
             fits.check = fits.check or studies.check_one(J, batch, found)
-            bar.update(np.count_nonzero(found.converged))
+            bar.update(int(found.converged.sum()))
 
         # J's centre can lie so far from a group that its fit is hard, or its digits are gone.
         goes_alone = fits.statuses != CONVERGED
@@ -39,7 +39,7 @@ def fit_groups(J: Objective, groups: ArrayLike) -> Fits:
             is_rounded = np.zeros(J.rows.length, bool)
             is_rounded[J.originals.rows] = True
             goes_alone |= [is_rounded[rows].any() for rows in subsets]
-        for position in np.flatnonzero(goes_alone):
+        for position in np.flatnonzero(goes_alone).tolist():
             own = building.alone(J, subsets[position])
             ending = minima.solve_one(own.batch().with_compression())
             fits.add_one(position, own, ending)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxml.checks import by_hand
+from jaxml.checks.cross_check import check_elsewhere
 from jaxml.columns import inputs
 from jaxml.objective.batch import Batch
 from jaxml.objective.objective import Objective
@@ -105,6 +106,8 @@ def worst(statuses: np.ndarray) -> np.ndarray:
 
 def none_fitted(J: Objective, what: str, failure: Ending | None) -> FitError:
     """The error of a study in which every candidate failed, with the cause in one fold."""
+    if J.family.hand_loss is not None:
+        check_elsewhere(J)  # the certificate goes by the hand formulas, so they may be the cause
     if failure is None:
         return FitError(f"{what} has a held-out loss that is not finite.", DIVERGED)
     message = f"{failure.status}: {what} failed in some fold. {advice.why(J, failure)}"

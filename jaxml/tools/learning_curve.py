@@ -75,7 +75,7 @@ def _checked_sizes(J: Objective, sizes: ArrayLike | None, most: int) -> np.ndarr
 
 
 def _training_order(J: Objective, held: np.ndarray, random: "np.random.Generator") -> np.ndarray:
-    """The other rows, shuffled with each class spread evenly, so that every prefix is stratified."""
+    """The other rows, shuffled, with each class spread evenly so that any prefix is stratified."""
     classes = shuffled_classes(J, np.delete(np.arange(J.rows.length), held), random)
     if len(classes) == 1:
         return classes[0]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxml.checks import by_hand
 from jaxml.objective.batch import Batch
 from jaxml.objective.objective import Objective
 from jaxml.rows import compression
@@ -102,7 +103,7 @@ def _held_out(J: Objective, lam: np.ndarray, beta: np.ndarray, leverages: _Lever
             easy = rows.take(np.flatnonzero(~is_hard))
             total = easy.reduce(_closed_form, beta, leverages, 0.0, fits=fits)
 
-    for row in np.flatnonzero(~is_hard)[:1]:
+    for row in np.flatnonzero(~is_hard)[:1].tolist():
         ends = [0, -1]  # of the λ
         by_formula = _closed_form(rows.block(slice(row, row + 1)), beta, leverages, 0.0)[ends]
         typical = total[ends] * rows.w[row] / J.mass
@@ -110,19 +111,20 @@ def _held_out(J: Objective, lam: np.ndarray, beta: np.ndarray, leverages: _Lever
         gap = abs(by_formula - _refitted(J, lam[:, ends], row))
         if (gap > 1e-5 * (by_formula + typical) + rounding).any():
             total, is_hard[:] = np.zeros(lam.shape[1]), True
-    return (total + sum(_refitted(J, lam, row) for row in np.flatnonzero(is_hard))) / J.mass
+    return (
+        total + sum(_refitted(J, lam, row) for row in np.flatnonzero(is_hard).tolist())
+    ) / J.mass
 
 
 def _refitted(J: Objective, lam: np.ndarray, row: int) -> np.ndarray:
     """w·loss of one row, for each λ, under the fit to all the others."""
     others = J.rows.counted(np.arange(J.rows.length)[None] != row)
     found = minima.solve(J.batch_on(others, others.masses(), lam).with_compression(lam.shape[1]))
-    block = J.rows.block(slice(row, row + 1))
-    losses = block.w * J.family.loss.function(block.times(found.beta), block.y)
-    return np.where(found.converged, losses[..., 0], np.nan)[0]
+    itself = J.batch_on(J.rows.take(np.array([row])), np.ones((1, 1)), 0 * lam)
+    return np.where(found.converged, by_hand.mean_loss(itself, found.beta), np.nan)[0]
 
 
-def _closed_form(block: Block, beta: Array, leverages: _Leverages, least_spare: Array) -> Array:
+def _closed_form(block: Block, beta: Array, leverages: _Leverages, least_spare: float) -> Array:
     """Σ w (r / (1 − h))² / 2 for each λ; NaN if some 1 − h is too small."""
     where, spare, w = namespace(block.x).where, leverages.spare(block), block.w.ravel()
     residuals = (block.times(beta)[0] - block.y) / where(spare > least_spare, spare, np.nan)

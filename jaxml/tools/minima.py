@@ -105,7 +105,7 @@ def solve(batch: Batch, start: np.ndarray | None = None, *, go_on: bool = True) 
             require_room(batch.terms)
             for piece in _pieces(batch):
                 _solve_quickly(batch, start, piece, minima)
-                bar.update(np.count_nonzero(minima.converged[piece]))
+                bar.update(int(minima.converged[piece].sum()))
         spans = _Spans()
         for i, j in np.argwhere(~minima.converged) if go_on else ():
             one, own_start = batch.one(i, j), start[i : i + 1, j : j + 1]

@@ -11,7 +11,7 @@ from jaxml.checks import certificate
 from jaxml.objective.batch import Batch
 from jaxml.objective.objective import Objective, fresh, require_cost
 from jaxml.runtime import forks, hosts, programs
-from jaxml.runtime.arrays import Array, epsilon
+from jaxml.runtime.arrays import Array, epsilon, namespace
 from jaxml.solvers import newton, rank
 from jaxml.solvers.newton import Rule, State
 from jaxml.tools.minima import require_room
@@ -44,7 +44,9 @@ def minimizer(J: Objective) -> jax.Array:
         return programs.call(_theta, static, *jax.tree.map(fresh, arrays), nested=True)
 
 
-def _theta(static: Any, rows: Any, mass: Array, penalty: Any, noise: Array, to_theta: Any) -> Array:
+def _theta(
+    static: Any, rows: Any, mass: Array, penalty: Any, noise: Array, to_theta: Any
+) -> jax.Array:
     family, intercept = static
     batch = Batch(
         family=family, rows=rows, mass=mass, penalty=penalty, noise=noise, intercept=intercept
@@ -53,19 +55,19 @@ def _theta(static: Any, rows: Any, mass: Array, penalty: Any, noise: Array, to_t
     span, u = _minimum(batch._replace(rows=rows, mass=mass, penalty=penalty, noise=noise))
     u = jnp.where(jnp.all(penalty.lam >= 0), u, jnp.nan)
 
-    def cost(u: Array) -> Array:
+    def cost(u: Array) -> jax.Array:
         rows, beta = batch.rows, span @ u
         theta, lam = batch.penalty.theta(beta[None, None]), batch.penalty.lam
         z, loss = rows.x @ beta, family.loss.on_rows(rows.w)
         return costs.cost(loss, z, rows.y, rows.w, theta, lam, batch.mass[0, 0])
 
-    def solve_linear(times_hessian: Any, v: Array) -> Array:
+    def solve_linear(times_hessian: Any, v: Array) -> jax.Array:
         return jnp.linalg.solve(jax.jacfwd(times_hessian)(v) + jnp.diag(~span.any(0)), v)
 
     return to_theta(span @ jax.lax.custom_root(jax.grad(cost), u, lambda _, u: u, solve_linear))
 
 
-def _minimum(batch: Batch) -> tuple[Array, Array]:
+def _minimum(batch: Batch) -> tuple[Array, jax.Array]:
     """Well-conditioned coordinates, and the minimum in them. It is NaN unless certified."""
     frame = rank.whiten(batch)
     inside, span = batch.within(frame.span), frame.span
@@ -93,6 +95,6 @@ def _minimum(batch: Batch) -> tuple[Array, Array]:
         _, steps, refusals, is_minimum = attempt
         return ~is_minimum & (steps < MOST_STEPS) & (refusals < MOST_REFUSALS)
 
-    first = newton.begin(jnp.zeros((1, 1, batch.terms), span.dtype)), 0, 0, False
+    first = newton.begin(namespace(span).zeros((1, 1, batch.terms), span.dtype)), 0, 0, False
     state, _, _, is_minimum = jax.lax.while_loop(is_refused, propose, first)
     return span, jnp.where(is_minimum, state.answer[0, 0], jnp.nan)

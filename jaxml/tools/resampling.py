@@ -12,7 +12,7 @@ from jaxml.tools.minima import Ending, Minima
 
 
 class Collected:
-    """The fits so far. A coefficient is NaN where its fit failed, or its rows do not identify it."""
+    """The fits so far. A coefficient is NaN if its fit failed or its rows do not identify it."""
 
     def __init__(self, J: Objective, count: int) -> None:
         self.J = J

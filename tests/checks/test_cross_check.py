@@ -1,10 +1,14 @@
 """Every tool cross-checks its result against the hand formula."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from answers import sample
 
 import jaxml
+from jaxml.models.family import Loss
+from jaxml.rows import compression
 
 TOOLS = {
     "fit": jaxml.fit,
@@ -34,11 +38,24 @@ def test_every_result_is_cross_checked(tool):
             run(mistake)
 
 
-@pytest.mark.parametrize("tool", ["sweep", "cross_validate"])
-def test_the_cross_check_vouches_for_compressed_rows(tool, monkeypatch):
-    from jaxml import factors
-
-    honest = factors.triangle
-    monkeypatch.setattr(factors, "triangle", lambda *a: honest(*a) * [1, 1, 1, 1, 1.001])
+def test_the_cross_check_vouches_for_a_sweeps_compressed_rows(monkeypatch):
+    honest = compression.compress
+    monkeypatch.setattr(compression, "compress", lambda *a: honest(*a) * [1, 1, 1, 1, 1.001])
     with pytest.raises(jaxml.GradientError):
-        TOOLS[tool](jaxml.linear(*sample("linear")))
+        TOOLS["sweep"](jaxml.linear(*sample("linear")))
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"loss": Loss(lambda z, y: squared(z, y) + 1e-5, is_finite=True)},  # the gradient is right
+        {"loss": Loss(lambda z, y: 1.001 * squared(z, y), is_finite=True)},
+        {"hand_loss": lambda z, y: squared(z, y) + 1e-5},
+        {"hand_slope": lambda z, y: z - y + 1e-3},
+    ],
+)
+def test_a_built_in_model_whose_two_forms_differ_gives_no_result(tool, fault):
+    J = jaxml.linear(*sample("linear"))
+    with pytest.raises(jaxml.GradientError):
+        TOOLS[tool](replace(J, family=replace(J.family, **fault)))
