@@ -9,6 +9,10 @@ def sigmoid(z: np.ndarray) -> np.ndarray:
         return 1 / (1 + np.exp(-z))
 
 
+# h(z) for each model that can be saved.
+HYPOTHESES = {"linear": np.asarray, "logistic": sigmoid}
+
+
 def linear_loss(z: np.ndarray, y: np.ndarray) -> np.ndarray:
     """(h − y)² / 2, with h = z."""
     return 0.5 * np.square(z - y)

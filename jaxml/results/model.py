@@ -18,7 +18,7 @@ from jaxml.results.saved_format import Record, list_of, require
 from jaxml.results.whole_files import FilePath
 from jaxml.runtime.threads import in_blocks
 
-SAVED_KINDS = ("linear", "logistic")
+SAVED_KINDS = tuple(formulas.HYPOTHESES)
 Label = Any  # a class may be text, a number, a boolean or a date
 
 
@@ -89,8 +89,8 @@ class Model:
 
     def h(self, z: np.ndarray) -> np.ndarray:
         """The hypothesis."""
-        if self.kind != "custom":
-            return z if self.classes is None else formulas.sigmoid(z)
+        if self.kind in formulas.HYPOTHESES:
+            return formulas.HYPOTHESES[self.kind](z)
         if self.hypothesis is None:
             raise ValueError("to predict with a custom loss, give jaxml.custom its hypothesis=h")
         return np.array(self.hypothesis(z))
