@@ -47,13 +47,16 @@ class Loss:
     def _by_compiled_program(self, z: np.ndarray, y: np.ndarray) -> np.ndarray:
         """A function of z alone needs no program for each shape: it takes flat stretches."""
         length = plan.loss_length(z.size)
-        pairs = np.zeros((2, length * -(-z.size // length)))
+        pairs = np.empty((2, length * -(-z.size // length)))
         pairs[0, : z.size].reshape(z.shape)[...] = z
         pairs[1, : z.size].reshape(z.shape)[...] = y
+        pairs[:, z.size :] = 0
         program = programs.program(_stretch, (self, length))
-        starts = range(0, z.size, length)
-        parts = [program(self, *pairs[:, start : start + length]) for start in starts]
-        found = np.asarray(parts[0]) if len(parts) == 1 else np.concatenate(parts, axis=1)
+        if z.size <= length:
+            found = np.asarray(program(self, pairs))
+        else:
+            parts = [program(self, part) for part in np.split(pairs, len(pairs[0]) // length, 1)]
+            found = np.concatenate(parts, axis=1)
         return found[:, : z.size].reshape(3, *z.shape)
 
 
@@ -69,7 +72,8 @@ def differentiate(loss: RowLoss, z: Array, y: Array) -> Derivatives:
     return Derivatives(value=value, slope=slope, curvature=curvature)
 
 
-def _stretch(loss: Loss, z: Array, y: Array) -> jax.Array:
+def _stretch(loss: Loss, pairs: Array) -> jax.Array:
+    z, y = pairs
     return jnp.stack(differentiate(loss.function, z, y))
 
 

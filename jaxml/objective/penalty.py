@@ -31,7 +31,7 @@ class Penalty(NamedTuple):
 
     @property
     def is_zero(self) -> bool:
-        return isinstance(self.lam, np.ndarray) and not self.lam.any()
+        return isinstance(self.lam, np.ndarray) and not np.count_nonzero(self.lam)
 
     def theta(self, beta: Array) -> Array:
         return beta * self.to_theta if self.is_diagonal else beta @ self.to_theta.swapaxes(1, 2)

@@ -18,7 +18,8 @@ LEAST_EIGENVALUE = 1e-5
 def compress(rows: Rows, intercept: bool) -> np.ndarray:
     """R for one set of rows: from their Gram matrix where that is harmless, and otherwise by QR."""
     y_centre = rows.typical_y() if intercept else 0.0  # like the terms, y keeps more digits centred
-    R = _from_gram(rows.reduce(_gram, y_centre))
+    xx, xy, yy = rows.reduce(_products, y_centre)
+    R = _from_gram(np.block([[xx, xy[:, None]], [xy, yy]]))
     if R is None:
         R = rows.reduce(_triangle, y_centre, combine=triangle).copy()
     R[:, -1] += y_centre * R[:, 0]
@@ -49,10 +50,9 @@ def _rooted(block: Block, y_centre: float) -> tuple[Array, Array]:
     return x * w[:, None] ** 0.5, y * w**0.5
 
 
-def _gram(block: Block, y_centre: float) -> Array:
+def _products(block: Block, y_centre: float) -> tuple[Array, Array, Array]:
     x, y = _rooted(block, y_centre)
-    xp, products = namespace(x), y @ x
-    return xp.block([[x.T @ x, products[:, None]], [products[None], (y @ y)[None, None]]])
+    return x.T @ x, y @ x, y @ y
 
 
 def _triangle(block: Block, y_centre: float) -> Array:

@@ -128,6 +128,12 @@ class Rows:
         padded[:, : counts.shape[1]] = counts
         return replace(self, counts=padded)
 
+    def pooled(self) -> "Rows":
+        """One set, with the mean weights of all."""
+        if self.counts is None:
+            return self
+        return replace(self, counts=self.counts.mean(0, keepdims=True, dtype=np.float32))
+
     def with_values(self, y: np.ndarray | None = None, w: np.ndarray | None = None) -> "Rows":
         """The same x, which stays on its device, with other padded targets or weights."""
         y, w = self.y if y is None else y, self.w if w is None else w
@@ -170,9 +176,10 @@ class Rows:
     def sample(self, count: int) -> "Rows":
         """On the host, one row from each of `count` equal stretches. Golden-ratio
         offsets spread them as random ones would, so that no period in the data is met."""
-        stride = self.length // count
-        steps = np.arange(count)
-        index = steps * stride + (steps * GOLDEN % 1 * stride).astype(int)
+        if count == self.length:
+            return self.on_host()
+        edges = np.arange(count + 1) * self.length // count
+        index = edges[:-1] + (np.arange(count) * GOLDEN % 1 * np.diff(edges)).astype(int)
         return self.on_host().take(index).for_many_passes()
 
     def stack(self, index: np.ndarray, used: np.ndarray) -> "Rows":

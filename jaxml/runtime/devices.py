@@ -1,5 +1,6 @@
 """Where work goes: the host's own cores, one device, or a mesh of them."""
 
+from functools import cache
 from typing import Any, TypeAlias
 
 import jax
@@ -35,8 +36,13 @@ def first_device(place: Place) -> Device:
         return place.local_devices[0]
     chosen = jax.default_device.value if place is None else place
     if chosen is None or isinstance(chosen, str):
-        return jax.local_devices(backend=chosen)[0]
+        return _first_of(chosen)
     return chosen
+
+
+@cache
+def _first_of(backend: str | None) -> Device:
+    return jax.local_devices(backend=backend)[0]
 
 
 def is_host(place: Place) -> bool:

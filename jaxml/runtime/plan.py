@@ -22,6 +22,7 @@ ACCELERATOR_BLOCK = 2**27  # enough to keep a GPU busy
 MOST_PROGRAMS = 64  # kept compiled. Each holds memory maps, and Linux allows 65,530 in all.
 MOST_COUNTS = 2**23  # sets × rows in one batch of folds or draws, at a byte or so each
 MOST_STACKED = 2**19  # numbers in the copied rows of one batch of groups
+LONGEST_LOSS = 2**15  # z in one call of the compiled loss
 CHECKED_ROWS = 1024  # at the cross-check's second point
 
 
@@ -46,7 +47,7 @@ def loss_length(numbers: int) -> int:
     """How many z the compiled loss takes at a time. Three lengths serve all data."""
     if numbers <= 2048:
         return 1024
-    return 4096 if numbers <= 16_384 else 32_768
+    return 4096 if numbers <= 16_384 else LONGEST_LOSS
 
 
 def padded_rows(rows: int) -> int:
@@ -84,9 +85,14 @@ def worth_pairing(terms: int, fits: int) -> bool:
 
 
 def solver_sample(rows: int, terms: int) -> int | None:
-    """How many rows give a Hessian good enough to steer by; None if that saves no time."""
-    count = 2 ** round(math.log2(max(64 * terms, rows / 24, 2048)))
-    return count if rows >= 6 * count else None
+    """How many rows give a rough minimum to start from; None if that saves no time."""
+    count = max(32 * terms, rows // 128, 1024)
+    return count if rows >= 12 * count else None
+
+
+def second_sample(rows: int, first: int, sets: int) -> int:
+    """How many give the Hessian to steer by. Sets share it, so with many it can be better."""
+    return min(rows, max(4 * first, rows // 8) * sets)
 
 
 def certificate_sample(rows: int, terms: int) -> int | None:
@@ -104,6 +110,11 @@ def is_wide(rows: int, terms: int) -> bool:
 def fits_at_once(terms: int) -> int:
     """How many Hessians the solver holds together: 16 MB of them."""
     return min(max(2**21 // terms**2, 1), 4096)
+
+
+def stacked_sets(length: int, terms: int) -> int:
+    """How many groups of a padded length are solved together: one call of the compiled loss."""
+    return min(MOST_STACKED // (length * terms), LONGEST_LOSS // length)
 
 
 def stacked_length(rows: int) -> int:

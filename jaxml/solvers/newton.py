@@ -15,6 +15,7 @@ from jaxml.runtime import progress
 from jaxml.runtime.arrays import Array, diagonal, epsilon, namespace, plus_diagonal
 
 MOST_STALLS = 12
+USUAL_STEPS = 10  # a run that needs more probably has no minimum
 
 
 class Rule(NamedTuple):
@@ -89,12 +90,13 @@ def run(
 ) -> State:
     """`advance` in NumPy until the runs stop. A large batch does not wait for its last few."""
     with progress.bar(None, "Newton steps") as bar:
-        for _ in range(most_steps):
+        for steps in range(1, most_steps + 1):
             state = advance(state, evaluate(state.trial), rule)
             bar.update()
-            if on_move is not None and not state.misses.any():
+            if on_move is not None and not np.count_nonzero(state.misses):
                 on_move(state)
-            if np.count_nonzero(state.running) <= state.running.size // 100:
+            left_behind = state.running.size // 100 if steps >= USUAL_STEPS else 0
+            if np.count_nonzero(state.running) <= left_behind:
                 break
     return state
 

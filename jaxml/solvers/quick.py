@@ -4,7 +4,6 @@ It watches for nothing. Where a shortcut fails, the certificate refuses what it 
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -30,9 +29,9 @@ class Tolerances(NamedTuple):
 
 
 ONE_FIT = Tolerances(exact=1e-15, updated=1e-17)  # about ten digits of z, at least
-MANY_FITS = Tolerances(exact=1e-11, updated=1e-14)  # about eight
+MANY_FITS = Tolerances(exact=1e-11, updated=1e-13)  # about eight
 ANY_LOSS = Tolerances(exact=1e-20, updated=1e-17)  # its last step may be damped
-SAMPLE_TOLERANCE = 1e-5  # the sample's own minimum is further off than this
+SAMPLE_TOLERANCE = 1e-4  # the sample's own minimum is further off than this
 
 
 def takes_shortcut(batch: Batch) -> bool:
@@ -48,10 +47,13 @@ def propose(batch: Batch, start: np.ndarray, on_move: OnMove = None) -> np.ndarr
     rough = _run_exactly(_pooled_sample(batch, count), start[:1], SAMPLE_TOLERANCE)
     if not rough.settled.any():
         return exactly(batch, start, on_move)
+    # A larger sample gives a better start and Hessian, which saves several passes over all rows.
     sets = batch.shape[0]
-    state = newton.begin(rough.answer.repeat(sets, 0), rough.hessian.repeat(sets, 0))
-    rule = Rule(is_convex=True, tolerance=_tolerances(batch).updated)  # BFGS keeps H positive
-    return newton.run(batch.evaluate, state, rule, MOST_STEPS, on_move).answer
+    larger = _pooled_sample(batch, plan.second_sample(batch.rows.length, count, sets))
+    finer = _run_updated(larger, rough.answer, rough.hessian, SAMPLE_TOLERANCE).answer
+    hessian = larger.hessian(finer).repeat(sets, 0)
+    tolerance = _tolerances(batch).updated
+    return _run_updated(batch, finer.repeat(sets, 0), hessian, tolerance, on_move).answer
 
 
 def exactly(batch: Batch, start: np.ndarray, on_move: OnMove = None) -> np.ndarray:
@@ -79,6 +81,14 @@ def _run_exactly(
     return newton.run(with_hessians(batch), newton.begin(start), rule, most_steps, on_move)
 
 
+def _run_updated(
+    batch: Batch, start: np.ndarray, hessian: np.ndarray, tolerance: float, on_move: OnMove = None
+) -> State:
+    """With exact gradients, and BFGS updates of the Hessian given."""
+    rule = Rule(is_convex=batch.family.is_convex, tolerance=tolerance)
+    return newton.run(batch.evaluate, newton.begin(start, hessian), rule, MOST_STEPS, on_move)
+
+
 def _tolerances(batch: Batch) -> Tolerances:
     if not batch.family.is_convex:
         return ANY_LOSS
@@ -95,9 +105,7 @@ def _sample_size(batch: Batch) -> int | None:
 
 def _pooled_sample(batch: Batch, count: int) -> Batch:
     """One set that stands for all: their mean weights on a sample, and their mean penalty."""
-    rows, penalty = batch.rows.sample(count).written_out(), batch.penalty
-    if rows.counts is not None:
-        rows = replace(rows, counts=rows.counts.mean(0, keepdims=True))
+    rows, penalty = batch.rows.sample(count).pooled(), batch.penalty
     pooled = Penalty(
         lam=(penalty.lam / penalty.mass).mean(0, keepdims=True),
         mass=np.ones((1, 1, 1)),

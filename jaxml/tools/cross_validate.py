@@ -52,7 +52,7 @@ def cross_validate(
         failed = f"{len(curve.failures)} of the values failed in some fold and were passed over."
         notes.append(f"{failed} {advice.why(J, failure)}")
     return Validation(
-        fit=fit_cost(J.replace(lam=best)),
+        fit=fit_cost(J.replace(lam=best), compressed=curve.compressed),
         lams=lams,
         train=curve.train,
         held_out=curve.held_out,
@@ -79,6 +79,7 @@ def _by_folds(folds: Folds, lams: np.ndarray) -> Curve:
         held_out=held_out / J.mass,
         statuses=worst(np.concatenate(statuses)),
         failures=failures,
+        compressed=folds.compressed(),
     )
 
 

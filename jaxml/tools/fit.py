@@ -11,6 +11,7 @@ from jaxml.objective.plain import flat_point, plain_function
 from jaxml.results.errors import FitError
 from jaxml.results.fit import Fit
 from jaxml.results.statuses import CONVERGED, DIVERGED, SLOW
+from jaxml.rows.rows import Rows
 from jaxml.runtime import devices, hosts
 from jaxml.runtime.precision import precise
 from jaxml.solvers.local import local_minimum
@@ -41,10 +42,15 @@ def fit(J: Objective | Callable[[Any], Any], *, init: Any = None) -> Fit:
 
 
 def fit_cost(
-    J: Objective, *, start: np.ndarray | None = None, kept: np.ndarray | None = None
+    J: Objective,
+    *,
+    start: np.ndarray | None = None,
+    kept: np.ndarray | None = None,
+    compressed: Rows | None = None,
 ) -> Fit:
-    """`fit` from the β `start`, or with θ held at zero for every term that is not `kept`."""
-    batch, trail = J.batch().with_compression(), minima.Trail()
+    """`fit` from the β `start`, or with θ held at zero for every term that is not `kept`.
+    A study that has `compressed` J's rows already can pass them."""
+    batch, trail = J.batch()._replace(compressed=compressed).with_compression(), minima.Trail()
     if kept is None:
         ending = minima.solve_one(batch, start, trail)
         betas = np.array([beta for _, beta in trail[:-1]] + [ending.beta.ravel()])

@@ -15,6 +15,7 @@ from jaxml.results.errors import FitError
 from jaxml.results.statuses import CONVERGED, DIVERGED, SEPARATED, SLOW
 from jaxml.rows import compression
 from jaxml.rows.block import triangle
+from jaxml.rows.rows import Rows
 from jaxml.runtime import plan
 from jaxml.tools import advice, studies
 from jaxml.tools.minima import Ending
@@ -53,6 +54,10 @@ class Folds:
                 batch = batch._replace(compressed=compression.as_rows(self._triangles[fold]))
             losses.append(by_hand.mean_loss(batch, own[None])[0])
         return np.array(losses)
+
+    def compressed(self) -> Rows | None:
+        """All J's rows, compressed, if the folds are."""
+        return None if self._triangles is None else compression.as_rows(triangle(*self._triangles))
 
     @cached_property
     def _triangles(self) -> list[np.ndarray] | None:

@@ -13,6 +13,7 @@ from jaxml.objective.batch import Batch
 from jaxml.objective.objective import Objective
 from jaxml.rows import compression
 from jaxml.rows.block import Block, triangle
+from jaxml.rows.rows import Rows
 from jaxml.runtime import plan, threads
 from jaxml.runtime.arrays import Array, namespace
 from jaxml.solvers import rank, wide
@@ -30,6 +31,7 @@ class Curve(NamedTuple):
     held_out: np.ndarray
     statuses: np.ndarray
     failures: dict[int, Ending]  # by the position of each λ that failed somewhere
+    compressed: Rows | None  # all J's rows, for the final fit
 
 
 class _Leverages(NamedTuple):
@@ -66,6 +68,7 @@ def leave_one_out(J: Objective, lams: np.ndarray) -> Curve:
         held_out=np.where(found.converged[0], held_out, np.nan),
         statuses=found.statuses[0],
         failures=found.failures(),
+        compressed=batch.compressed,
     )
 
 

@@ -92,7 +92,7 @@ def _stacks(positions: np.ndarray, sizes: np.ndarray, terms: int) -> list[tuple[
     stacks = []
     for length in np.unique(lengths).tolist():
         alike = positions[lengths == length]
-        parts = plan.even_slices(len(alike), plan.MOST_STACKED // (length * terms))
+        parts = plan.even_slices(len(alike), plan.stacked_sets(length, terms))
         stacks += [(alike[part], length) for part in parts]
     return stacks
 
