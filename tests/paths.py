@@ -20,7 +20,11 @@ def nonsense(batch, start, on_move=None):
 PATHS = {
     "exact": [(plan, "worth_compressing", lambda *_, **__: False)],
     "compressed": [(plan, "worth_compressing", lambda *_, **__: True)],
-    "sampled": [(plan, "solver_sample", third), (plan, "certificate_sample", third)],
+    "sampled": [
+        (plan, "solver_sample", third),
+        (plan, "second_sample", lambda rows, *_: rows // 2),
+        (plan, "certificate_sample", third),
+    ],
     "compiled blocks": [
         (plan, "solver_sample", third),
         (plan, "worth_compiling", lambda *_: True),

@@ -1,6 +1,7 @@
 """JAX fixes its devices when it starts, so tests of several need processes of their own."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -22,7 +23,11 @@ def run_all(commands, devices=1):
         for process in running:
             process.kill()
     assert [process.returncode for process in running] == [0] * len(running)
-    return [[line for line in text.splitlines() if "Gloo" not in line] for text in printed]
+    greeting = re.compile("Gloo|peer ranks")  # whose threads print over one another
+    return [
+        [line for line in text.splitlines() if line.strip() and not greeting.search(line)]
+        for text in printed
+    ]
 
 
 def free_address():

@@ -145,6 +145,7 @@ def _bind(
         w=replacements.pad(table.w, padded, 0.0),
         length=len(table.y),
         place=place,
+        factors=_factors(features),
     )
     return Objective(
         family=family,
@@ -159,6 +160,16 @@ def _bind(
         classes=classes,
         row_orders=table.row_orders,
     )
+
+
+def _factors(features: Features) -> np.ndarray | None:
+    """Each term as a product of the basis's own leading columns, filled up with its column of 1."""
+    if not (features.products and features.intercept):
+        return None
+    factors = np.zeros((len(features.terms), features.degree), np.int32)
+    for row, term in zip(factors, features.terms, strict=True):
+        row[: len(term)] = np.add(term, 1)
+    return factors
 
 
 def _expand(

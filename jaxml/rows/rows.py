@@ -1,6 +1,7 @@
 """The rows of a table. Nothing else knows about their blocks, padding, threads or devices."""
 
 import functools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -36,6 +37,7 @@ class Rows:
     counts: np.ndarray | None = None  # (sets, padded): how often each set takes each row
     basis: np.ndarray | None = None  # x is read as x @ basis
     levelled: bool = False  # every row is read at weight 1, and scaled down to entries of 1 at most
+    factors: np.ndarray | None = None  # (terms, degree): the leading columns that make each term
     sent: dict[tuple[Any, ...], Any] = field(default_factory=dict)  # the arrays on their devices
 
     @classmethod
@@ -247,8 +249,15 @@ class Rows:
         key = self._key(name)
         if key not in self.sent:
             with jax.core.eval_context():  # pyright: ignore[reportAttributeAccessIssue]
-                self.sent[key] = devices.send(array, self.place)
+                self.sent[key] = self._send_x() if name == "x" else devices.send(array, self.place)
         return self.sent[key]
+
+    def _send_x(self) -> Any:
+        """A device multiplies out the products itself, so only the leading columns cross to it."""
+        if self.factors is None or self.is_on_host:
+            return devices.send(self.x, self.place)
+        leading = devices.send(self.x[:, : self.factors.max() + 1], self.place)
+        return programs.call(_multiply_out, leading, self.factors)
 
     def _sent_counts(self, counts: np.ndarray) -> Array:
         """Only the latest counts stay on the device: a study makes one batch after another."""
@@ -265,6 +274,10 @@ class Rows:
 
 def _total_weight(block: Block) -> Array:
     return block.w.sum(-1)
+
+
+def _multiply_out(leading: Array, factors: Array) -> Array:
+    return functools.reduce(operator.mul, [leading[:, column] for column in factors.T])
 
 
 def _gather(x: Array, index: Array) -> Array:

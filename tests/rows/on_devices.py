@@ -23,7 +23,9 @@ def core(model, X, y, w, mesh, new):
     sweep = jaxml.sweep(J.replace(lam=2.0), steps=20)
     assert jaxml.check_gradient(J)
     descent = jaxml.descend(J, 0.5, steps=20)
-    return jaxml.fit(J).decision(new), sweep.rates, sweep.costs, descent.path
+    # At the largest rates a run is chaotic, and its later steps magnify the order of a sum.
+    steady = sweep.costs[sweep.rates < sweep.stable_rate]
+    return jaxml.fit(J).decision(new), sweep.rates, steady, sweep.costs[:, :8], descent.path
 
 
 def four_devices():
@@ -96,6 +98,13 @@ def second_device():
         assert J.rows.x.nbytes < sum(crossed) < 1.25 * J.rows.x.nbytes, sum(crossed)
         assert all(array.devices() == {second} for array in jax.tree.leaves(J.rows.resident()))
     assert readers == {"jaxml.checks.by_hand"}, readers
+
+    crossed.clear()
+    with jax.default_device(second):
+        cubic = jaxml.linear(X[:, :5], y, degree=3)
+        on_device = jaxml.fit(cubic).theta
+    assert sum(crossed) < cubic.rows.x.nbytes / 5  # the products are made there
+    assert_allclose(on_device, jaxml.fit(cubic).theta, atol=1e-12)
 
     with jax.default_device(second):
         J = jaxml.logistic(X[:500], y[:500])
