@@ -15,11 +15,12 @@ STEPS, ENOUGH = 300_000, 1e-10
 data = load_diabetes(scaled=False)
 X, y = {"BMI": data.data[:, 2]}, data.target
 
-costs, runs, left, conditions, needed = {}, {}, {}, {}, {}
+hessians, runs, left, conditions, needed = {}, {}, {}, {}, {}
 for scale in None, "range", "std":
-    J = costs[scale] = jaxml.linear(X, y, scale=scale)
+    J = jaxml.linear(X, y, scale=scale)
     with jax.enable_x64(True):
-        curvatures = np.linalg.eigvalsh(jax.jit(jax.hessian(J))(np.zeros(J.size)))
+        hessians[scale] = np.asarray(jax.jit(jax.hessian(J))(np.zeros(J.size)))
+    curvatures = np.linalg.eigvalsh(hessians[scale])
     conditions[scale] = curvatures[-1] / curvatures[0]
     run = runs[scale] = jaxml.descend(J, 1 / curvatures[-1], steps=STEPS)  # each its own α = 1/L
     left[scale] = (run.costs - jaxml.fit(J).cost) / run.costs[0]
@@ -32,19 +33,32 @@ for scale in None, "range", "std":
 fastest, slowest = min(needed, key=needed.get), max(needed, key=needed.get)
 print(f"scale={fastest!r} needs the fewest steps, and scale={slowest!r} the most.")
 
+
+def draw_contours(ax, scale, reach):
+    """J is quadratic, so its contours are ellipses along the Hessian's eigenvectors."""
+    curvatures, directions = np.linalg.eigh(hessians[scale])
+    angles = np.linspace(0, 2 * np.pi, 2001)
+    circle = np.c_[np.cos(angles), np.sin(angles)]
+    longest = circle * np.sqrt(curvatures[0] / curvatures) @ directions.T
+    for share in np.linspace(0.2, 1, 5):
+        ax.plot(*(runs[scale].theta + share * reach * longest).T, color=BLUE, linewidth=0.8)
+
+
 with output.panels(out / "4_contours.png", 3, width=4.4) as axes:
-    for ax, (scale, J) in zip(axes, costs.items(), strict=True):
-        # Both axes get the same units: stretching one would hide the shape that scaling changes.
-        run, reach = runs[scale], 1.2 * abs(runs[scale].theta).max()
-        grid = np.meshgrid(*np.linspace(run.theta - reach, run.theta + reach, 201).T)
-        heights = jax.jit(jax.vmap(jax.vmap(J)))(np.stack(grid, axis=-1))
-        levels = np.quantile(heights, np.linspace(0.1, 0.9, 7) ** 2)
-        ax.contour(*grid, heights, levels, colors=BLUE, linewidths=0.8)
-        ax.plot(*run.path.T, color=RED, linewidth=2, label="descent path")
+    for ax, scale in zip(axes, runs, strict=True):
+        run = runs[scale]
+        draw_contours(ax, scale, 1.15 * np.linalg.norm(run.theta))
+        ax.plot(*run.path.T, color=RED, linewidth=1.2, label="descent path")
         ax.plot(*run.path[0], "s", color="black", label="start")
         ax.plot(*run.theta, "*", color="black", markersize=11, label="minimum")
-        ax.set(xlabel="θ₀ (intercept)", ylabel="θ₁ (slope for BMI)", aspect="equal")
-        ax.set_title(f"Contours of J, scale={scale!r}\ncondition number {conditions[scale]:,.0f}")
+        ax.set(xlabel="θ₀ (intercept)", ylabel="θ₁ (slope for BMI)", box_aspect=1)
+        title = f"Contours of J, scale={scale!r}\ncondition number {conditions[scale]:,.0f}"
+        if scale is None:  # in equal units this valley is thinner than a line
+            (across,), (up,) = np.diff(ax.get_xlim()), np.diff(ax.get_ylim())
+            title += f"; θ₁ stretched {across / up:.0f} times"
+        else:  # equal units show the true shape
+            ax.set_aspect("equal", "datalim")
+        ax.set_title(title, fontsize="medium")
     ax.figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=3)
 
 with output.panels(out / "4_steps.png", width=7.5) as ax:

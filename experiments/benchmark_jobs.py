@@ -106,6 +106,43 @@ def numpy_sweep(model, X, y, rates, steps):
     return np.transpose(costs)
 
 
+def network_sweep(steps=200):
+    """A 64-32-10 network on the digits in float32, at three rates and three momenta."""
+    from sklearn.datasets import load_digits
+
+    pixels, labels = load_digits(return_X_y=True)
+    data, random = ((pixels / 16).astype("f4"), labels), np.random.default_rng(0)
+    start = {
+        "hidden": random.normal(0, 1 / 8, (64, 32)).astype("f4"),
+        "bias": np.zeros(32, "f4"),
+        "out": random.normal(0, 1 / 6, (32, 10)).astype("f4"),
+    }
+    rates, momenta = [0.01, 0.03, 0.1], [0.0, 0.5, 0.9]
+
+    def loss(theta, batch):
+        logits = jnp.tanh(batch[0] @ theta["hidden"] + theta["bias"]) @ theta["out"]
+        return optax.softmax_cross_entropy_with_integer_labels(logits, batch[1]).mean()
+
+    def run(rate, momentum, data):
+        optimizer = optax.sgd(rate, momentum)
+
+        def step(carry, _):
+            value, gradient = jax.value_and_grad(loss)(carry[0], data)
+            change, state = optimizer.update(gradient, carry[1])
+            return (optax.apply_updates(carry[0], change), state), value
+
+        (end, _), costs = jax.lax.scan(step, (start, optimizer.init(start)), length=steps)
+        return jnp.append(costs, loss(end, data))
+
+    def ours():
+        grid = {"momentum": momenta}
+        return jaxml.sweep(loss, rates, steps=steps, init=start, data=data, grid=grid).costs
+
+    runs = jax.jit(jax.vmap(run, (0, 0, None)))
+    settings = np.repeat(rates, 3).astype("f4"), np.tile(momenta, 3).astype("f4")
+    return Job(ours, {"optax": lambda: np.asarray(runs(*settings, data))}, 1e-5)  # float32's digits
+
+
 def sweep(model, m, n, count, steps, numpy=True):
     X, y, labels = synthetic(m, n)
     target, rates = y if model == "linear" else labels, np.geomspace(1e-4, 0.09, count)
@@ -374,6 +411,7 @@ def command(m, n, *report):
 # fmt: off
 add("linear sweep, 50,000 × 50, 64 rates, 200 steps", sweep, "linear", 50_000, 50, 64, 200, targets=(100, 300))
 add("logistic sweep, 50,000 × 50, 64 rates, 50 steps", sweep, "logistic", 50_000, 50, 64, 50, targets=(2.5, 4))
+add("sweep of a small network, 9 settings, 200 steps", network_sweep, targets=(0.9, 1.5))
 add("linear fit, 500,000 × 100", fit, "linear", 500_000, 100, targets=(1, 2))
 add("logistic fit, 500,000 × 100", fit, "logistic", 500_000, 100, targets=(2, 4))
 add("logistic fit, 500,000 × 100, uncorrelated", fit, "logistic", 500_000, 100, 0.0, targets=(1.3, 2))

@@ -21,13 +21,14 @@ if TYPE_CHECKING:
     from jaxml.tools.bootstrap import bootstrap
     from jaxml.tools.constructors import custom, linear, logistic
     from jaxml.tools.cross_validate import cross_validate
-    from jaxml.tools.descent import descend, sweep
+    from jaxml.tools.descend import descend
     from jaxml.tools.fit import fit
     from jaxml.tools.fit_groups import fit_groups
     from jaxml.tools.learning_curve import learning_curve
     from jaxml.tools.minimizer import minimizer
     from jaxml.tools.select_features import select_features
     from jaxml.tools.standard_errors import standard_errors
+    from jaxml.tools.sweep import sweep
 
 forks.watch()
 
@@ -47,13 +48,14 @@ _MODULES = {
     "tools.bootstrap": "bootstrap",
     "tools.constructors": "custom linear logistic",
     "tools.cross_validate": "cross_validate",
-    "tools.descent": "descend sweep",
+    "tools.descend": "descend",
     "tools.fit": "fit",
     "tools.fit_groups": "fit_groups",
     "tools.learning_curve": "learning_curve",
     "tools.minimizer": "minimizer",
     "tools.select_features": "select_features",
     "tools.standard_errors": "standard_errors",
+    "tools.sweep": "sweep",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 __all__ = sorted(_HOMES)  # pyright: ignore[reportUnsupportedDunderAll]

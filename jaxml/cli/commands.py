@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 import jaxml
+from jaxml.cli.optimizers import sweep_arguments, sweep_report
 from jaxml.columns import inputs
 from jaxml.columns.frames import quoted
 from jaxml.files import tables
@@ -39,10 +40,12 @@ def demo(options: Namespace) -> None:
 def sweep(options: Namespace) -> None:
     rows = _read(options)
     J = _cost(options, rows, options.lam, "range")
-    result = jaxml.sweep(J, options.rates and sum(options.rates, []), steps=options.steps)
+    rates = options.rates and sum(options.rates, [])
+    result = jaxml.sweep(J, rates, steps=options.steps, **sweep_arguments(options))
     _draw(options, rows, sweep=lambda ax: jaxml.plot.sweep(result, ax=ax))
     names = "rates", "statuses", "best_rate", "stable_rate"
     report = {name: getattr(result, name) for name in names} | {"costs": result.costs[:, -1]}
+    report |= sweep_report(options, result)
     _report(options, rows, f"{_title(J, rows)}\n{as_flags(str(result))}", report | _about(J, rows))
 
 

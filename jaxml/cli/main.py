@@ -38,6 +38,11 @@ def parser() -> argparse.ArgumentParser:
     sweep.add_argument("--lam", type=float, default=0.0, metavar="NUMBER", help="the penalty")
     sweep.add_argument("--rates", type=_numbers, nargs="+", metavar="RATE", help="the rates to try")
     sweep.add_argument("--steps", type=int, default=200, metavar="N", help="default: 200")
+    sweep.add_argument(
+        "--optimizer", choices=["sgd", "momentum", "adam"], default="sgd", help="default: sgd"
+    )
+    sweep.add_argument("--batch-size", type=int, metavar="N", help="rows a step (default: all)")
+    sweep.add_argument("--seeds", type=int, default=1, metavar="N", help="runs for each rate")
     fit.add_argument("--lam", type=_lam, default=0.0, metavar="NUMBER|auto", help="the penalty")
     cluster.add_argument("--k", type=int, metavar="N", help="how many clusters (default: choose)")
     for command in fit, cluster:

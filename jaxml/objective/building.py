@@ -183,3 +183,25 @@ def _expand(
         raise ValueError(f"the term {name} overflows; lower degree, or look for a stray value in X")
     x.flags.writeable = False
     return x, squares, originals
+
+
+def on_new_rows(J: Objective, X: Any, y: Any) -> Objective:
+    """J's model on other rows, through J's own terms, scaling and classes, with no penalty."""
+    place, features = J.rows.place, J.features
+    with hosts.together(place):
+        count = inputs.row_count(X)
+        values = inputs.finite("X", features.columns.encode(X), features.columns.encoded)
+    padded, present = devices.padded_rows(count, place), np.ones(count, bool)
+    with hosts.together(place):
+        y = replacements.padded_y(y, J.classes, present, padded)
+        w = replacements.pad(np.ones(count), padded, 0.0)
+        table = _Table(values=values, present=present, y=y[:count], w=w[:count])
+        x, _, originals = _expand(features, table, padded)
+    return replace(
+        J,
+        rows=Rows(x=x, y=y, w=w, length=count, place=place),
+        present=present,
+        mass=np.asarray(float(sum(hosts.gather(count, place)))),
+        lam=np.zeros(()),
+        originals=originals,
+    )

@@ -1,10 +1,11 @@
 """A user's plain function of a pytree θ, as a function of one flat vector."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
@@ -58,17 +59,7 @@ class PlainFunction:
     def of(
         cls, function: Callable[[Any], Any], flat: np.ndarray, layout: Layout
     ) -> "PlainFunction":
-        theta = layout.tree(flat)
-        returned = tracing.trace("J", function, theta)[1]
-        if getattr(returned, "shape", None) != () or returned.dtype.kind != "f":
-            raise ValueError(f"J must return one real number, not {returned}")
-        traced = tracing.trace("J", jax.value_and_grad(function), theta)[0]
-        return cls(function=Traced(function, traced.fingerprint, traced.work), layout=layout)
-
-    @property
-    def work(self) -> int:
-        """A cautious guess, which keeps the steps between two looks at Ctrl-C few."""
-        return max(8 * self.function.work, 2**20)
+        return cls(function=traced_cost(function, layout.tree(flat)), layout=layout)
 
     def value(self, x: Array, runs: int = 1) -> Array:
         return self.function(self.layout.tree(x))
@@ -77,16 +68,43 @@ class PlainFunction:
         return jax.value_and_grad(self.value)(x)
 
 
+def traced_cost(function: Callable[..., Any], *arguments: Any, x64: bool = True) -> Traced:
+    """A user's J, checked to return one number, and known by its value and gradient in the first
+    argument. Every plain function passes through here."""
+
+    def checked(*arguments: Any) -> Array:
+        value = function(*arguments)
+        is_number = isinstance(value, float) or getattr(value, "shape", None) == ()
+        if not is_number or not jnp.issubdtype(jnp.result_type(value), jnp.floating):
+            raise ValueError(f"J must return one real number, not {jax.eval_shape(lambda: value)}")
+        return value
+
+    traced = tracing.trace("J", jax.value_and_grad(checked), *arguments, x64=x64)[0]
+    return replace(traced, function=function)
+
+
+def as_point(point: Any, name: str) -> Any:
+    """A plain function's θ, in which a list of numbers is a vector."""
+    if point is None:
+        raise ValueError(f"a plain function needs a starting point: pass {name}=")
+    if isinstance(point, list) and all(isinstance(entry, int | float) for entry in point):
+        return np.array(point)  # [0, 0] means a vector far more often than two scalar leaves
+    return point
+
+
+def require_function(J: object) -> None:
+    if not callable(J):
+        raise ValueError(f"J must be a cost or a function of theta, not {type(J).__name__}")
+
+
 def flat_point(point: Any, name: str, size: int | None = None) -> tuple[np.ndarray, Layout]:
     """A checked θ as a flat vector, with its layout. Given a cost's `size`, θ defaults to zero."""
     if size is not None:
         point = np.zeros(size) if point is None else inputs.numbers(name, point)
         if point.shape != (size,):
             raise ValueError(f"{name} must have shape ({size},), not {point.shape}")
-    elif point is None:
-        raise ValueError(f"a plain function needs a starting point: pass {name}=")
-    elif isinstance(point, list) and all(isinstance(entry, int | float) for entry in point):
-        point = np.array(point)  # [0, 0] means a vector far more often than two scalar leaves
+    else:
+        point = as_point(point, name)
     leaves, structure = jax.tree.flatten(point)
     leaves = [inputs.numbers(name, leaf).astype(float) for leaf in leaves]
     if not sum(leaf.size for leaf in leaves):
@@ -97,7 +115,6 @@ def flat_point(point: Any, name: str, size: int | None = None) -> tuple[np.ndarr
 
 def plain_function(J: Any, point: Any, name: str) -> tuple[PlainFunction, np.ndarray]:
     """A user's function and starting point, checked."""
-    if not callable(J):
-        raise ValueError(f"J must be a cost or a function of theta, not {type(J).__name__}")
+    require_function(J)
     flat, layout = flat_point(point, name)
     return PlainFunction.of(J, flat, layout), flat

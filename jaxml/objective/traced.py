@@ -1,5 +1,6 @@
 """J over its own θ as a pytree, for code that is compiled whole: descent and finite differences."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -45,9 +46,23 @@ class TracedCost(NamedTuple):
         """The multiplications in one pass over the rows."""
         return self.rows.x.size
 
+    def times_lam(self, factor: Array) -> "TracedCost":
+        return self._replace(lam=factor * self.lam)
+
+    def mini_batch(self, index: Array, rows: int) -> "TracedCost":
+        """The rows at `index`, weighted up so that their cost is on average that of all `rows`."""
+        x, y, w = self.rows.x[index], self.rows.y[index], self.rows.w[index]
+        return self._replace(rows=replace(self.rows, x=x, y=y, w=w * rows / len(index), mesh=None))
+
+    def in_blocks_of(self, numbers: int) -> "TracedCost":
+        return self._replace(rows=replace(self.rows, block_numbers=numbers))
+
+    def mean_loss(self, theta: Array, runs: int = 1) -> Array:
+        """J without its penalty."""
+        return self.rows.reduce(_loss, self.loss, self.to_basis(theta), self.mass, fits=runs)
+
     def value(self, theta: Array, runs: int = 1) -> Array:
-        loss = self.rows.reduce(_loss, self.loss, self.to_basis(theta), self.mass, fits=runs)
-        return loss + self._penalty(theta)
+        return self.mean_loss(theta, runs) + self._penalty(theta)
 
     def value_and_gradient(self, theta: Array, runs: int = 1) -> tuple[Array, Array]:
         """Each block is differentiated as it is read, so that none has to be kept."""

@@ -27,6 +27,8 @@ class Fit:
     device: str
     rate: float | None = None  # descend's
     note: str = ""
+    steps: np.ndarray | None = None  # descend's: the steps that `costs` and `path` hold
+    held_out: np.ndarray | None = None  # and the held-out rows' mean loss at each
 
     def _model(self) -> Model:
         if self.model is None:
@@ -69,13 +71,15 @@ class Fit:
         if self.model:
             header, values = ["term", "coefficient"], self.coefficients
         else:
-            from jax.tree import leaves  # so that predicting needs no JAX
+            from jax import dtypes, tree  # so that predicting needs no JAX
 
-            header, values = ["entry", "theta"], np.hstack([*map(np.ravel, leaves(self.theta))])
+            arrays = [leaf for leaf in tree.leaves(self.theta) if hasattr(leaf, "dtype")]
+            floats = [leaf.ravel() for leaf in arrays if dtypes.issubdtype(leaf.dtype, np.floating)]
+            header, values = ["entry", "theta"], np.concatenate(floats, dtype=float)
         how = "Fit" if self.rate is None else f"Descent at rate {self.rate:.6g}"
-        steps = len(self.costs) - 1
+        steps = len(self.costs) - 1 if self.steps is None else self.steps[-1]
         return lines(
-            f"{how}: {self.status} after {steps} step{'s' * (steps != 1)}, J = {self.cost:.6g}",
+            f"{how}: {self.status} after {steps} step{'' if steps == 1 else 's'}, J = {self.cost:.6g}",
             table(header, zip(self.names, values, strict=True)),
             self.note,
             footer(self),

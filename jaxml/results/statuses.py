@@ -2,6 +2,7 @@
 
 CONVERGED = "converged"
 SLOW = "slow"
+STALLED = "stalled"
 OSCILLATING = "oscillating"
 DIVERGED = "diverged"
 SEPARATED = "separated"

@@ -111,6 +111,48 @@ def stacked_length(rows: int) -> int:
     return unit * math.ceil(rows / unit)
 
 
+# Descent. A step's "work" is about the multiplications in it.
+DESCENT_NUMBERS = 2**25  # held by all the runs that are under way together
+LONGEST_STRETCH = 1024  # steps in one call of the compiled loop
+MOST_WATCHED = 1024  # points of a curve that its status is read from
+MOST_DENSE_CURVATURE = 1000  # parameters; beyond it, only the largest eigenvalue is found
+MOST_DENSE_SEARCH = 200  # parameters; beyond it, a run's minimum is sought with no Hessian
+
+
+def descent_lanes(runs: int, work: int) -> int:
+    """How many threads share the runs. Each needs a few, since they share their reading of rows."""
+    if work * (runs + 8) <= 2**24:
+        return 1
+    return max(min(threads(), runs // 4), 1)
+
+
+def lane_block_numbers() -> int:
+    """The numbers in a block of rows when each core has runs of its own: they fit its cache."""
+    return CPU_BLOCK // 32
+
+
+def runs_at_once(numbers: int) -> int:
+    """How many runs go under one `vmap`, if each holds that many numbers."""
+    return max(DESCENT_NUMBERS // numbers, 1)
+
+
+def stretch_length(work: int, recorded: int, block_numbers: int) -> int:
+    """The steps in one call, each of that work and recording that many numbers. A call takes a
+    fraction of a second, which leaves room for a progress bar and for Ctrl-C."""
+    work_in_a_call = 4096 * block_numbers
+    return max(min(work_in_a_call // work, 2**21 // recorded, LONGEST_STRETCH), 1)
+
+
+def rows_measured_at_once(rows: int, numbers_per_row: float) -> int:
+    """On how many rows a plain function is called when a mini-batch run measures it on all."""
+    return max(min(int(DESCENT_NUMBERS / numbers_per_row), rows), 1)
+
+
+def search_products(gradients: int) -> int:
+    """The Hessian products that judging may spend on a run, after a sweep of that many gradients."""
+    return min(max(gradients // 50, 20), 200)
+
+
 def power_of_two_below(number: int) -> int:
     """The largest that is not above the number, and at least 1."""
     return 2 ** (max(number, 1).bit_length() - 1)

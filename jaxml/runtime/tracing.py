@@ -47,13 +47,15 @@ class Traced:
         return _by_value(Traced, self.function, self.fingerprint, self.work)
 
 
-def trace(name: str, function: Callable[..., Any], *arguments: Any) -> tuple[Traced, Any]:
+def trace(
+    name: str, function: Callable[..., Any], *arguments: Any, x64: bool = True
+) -> tuple[Traced, Any]:
     """The function with the fingerprint of its program, and the shape of what it returns.
 
     A custom derivative rule shows only in a program that takes the derivative, so trace that.
     """
     try:
-        with precise():
+        with precise(), jax.enable_x64(x64):
             afresh = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)
             program, shape = afresh(*arguments)
     except jax.errors.JAXTypeError as error:
@@ -73,9 +75,14 @@ def trace(name: str, function: Callable[..., Any], *arguments: Any) -> tuple[Tra
         digest.update(np.asarray(constant).tobytes())
     # The program does not show what a call back into Python does.
     fingerprint = (digest.digest(), id(function) if "callback" in text else None)
+    return Traced(function=function, fingerprint=fingerprint, work=_work(program)), shape
+
+
+def _work(program: Any) -> int:
+    """The numbers that the steps of a jaxpr, and of those inside it, read and write."""
     arrays = (v.aval for step in program.eqns for v in (*step.invars, *step.outvars))
-    work = sum(getattr(array, "size", 1) for array in arrays)
-    return Traced(function=function, fingerprint=fingerprint, work=work), shape
+    inside = (p for step in program.eqns for p in step.params.values() if hasattr(p, "eqns"))
+    return sum(getattr(array, "size", 1) for array in arrays) + sum(map(_work, inside))
 
 
 def _constants(program: Any) -> Iterator[Any]:

@@ -137,7 +137,7 @@ def test_plain_functions():
         "diverged",
     ]
     assert run(lambda t: t**2 - 2 * t, [0.3], 0.0) == ["converged"]
-    assert run(lambda t: t[0] ** 2 - t[1] ** 2, [0.3], [1.0, 0.0]) == ["slow"]  # to the saddle
+    assert run(lambda t: t[0] ** 2 - t[1] ** 2, [0.3], [1.0, 0.0]) == ["stalled"]  # to the saddle
     assert run(lambda t: -(t**2), [0.3], 1.0) == ["diverged"]
     assert run(lambda t: jnp.sum(t**2), [1e-4, 0.3], np.ones(5000)) == ["slow", "converged"]
 

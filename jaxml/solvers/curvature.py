@@ -1,0 +1,72 @@
+"""The steepest bowl that a convex cost can be, which bounds the rates at which descent is stable."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from jaxml.objective.objective import Objective
+from jaxml.rows import compression
+from jaxml.rows.rows import Rows
+from jaxml.runtime import plan
+
+
+def compressed_rows(J: Objective) -> Rows | None:
+    """A triangle with the Gram matrix of J's rows, unless those are fewer already."""
+    if J.rows.length <= J.size and J.rows.is_on_host:
+        return None
+    return compression.as_rows(compression.compress(J.rows, J.features.intercept))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CurvatureBound:
+    """J's Hessian in θ is at most rootᵀroot plus the penalty's."""
+
+    J: Objective
+    root: np.ndarray
+
+    @classmethod
+    def of(cls, J: Objective, compressed: Rows | None) -> "CurvatureBound":
+        block = (J.rows if compressed is None else compressed).block()
+        weights = block.w * (J.family.most_curvature or 0) / J.mass
+        root = J.coordinates.to_basis.transposed(block.x * np.sqrt(weights)[:, None])
+        return cls(J=J, root=root)
+
+    @cached_property
+    def curvatures(self) -> np.ndarray:
+        """The eigenvalues in rising order; with many parameters, only the largest."""
+        return self._eigenvalues(lambda v: (v @ self.root.T) @ self.root + self._penalty_times(v))
+
+    @property
+    def stable_rate(self) -> float | None:
+        """2 / L, for the largest curvature L."""
+        return float(2 / self.curvatures[-1]) if self.curvatures.any() else None
+
+    @cached_property
+    def blow_up_rate(self) -> float:
+        """The rate past which plain descent grows without bound, and short of which it cannot."""
+        if self.J.family.is_quadratic:
+            return self.stable_rate or np.inf
+        if not self.J.lam.any():
+            return np.inf
+        # The loss's slope is bounded, so only the penalty's shrinking factor 1 − αλ/m can blow up.
+        return float(2 / self._eigenvalues(self._penalty_times)[-1])
+
+    def _penalty_times(self, v: np.ndarray) -> np.ndarray:
+        """The penalty's Hessian in θ, times each row of v."""
+        penalty, to_basis = self.J.batch().penalty, self.J.coordinates.to_basis
+        if penalty.is_zero:
+            return np.zeros_like(v)
+        return to_basis.transposed(penalty.to_beta(penalty.slope(to_basis(v)[None])))[0]
+
+    def _eigenvalues(self, times: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        size = self.J.size
+        if size <= plan.MOST_DENSE_CURVATURE:
+            matrix = times(np.eye(size))
+            used = np.diag(matrix) > 0
+            return np.linalg.eigvalsh(matrix[used][:, used])
+        from scipy.sparse.linalg import LinearOperator, eigsh
+
+        operator = LinearOperator((size, size), lambda v: times(v.reshape(1, -1)), dtype=float)  # pyright: ignore
+        return eigsh(operator, 1, v0=np.sin(np.arange(1.0, size + 1)))[0]

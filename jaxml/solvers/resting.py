@@ -1,0 +1,91 @@
+"""Whether a plain function's run has come to rest at a minimum, and how low that minimum is."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxml.objective.parameters import Starts, Tree
+from jaxml.objective.plain import PlainFunction
+from jaxml.objective.trainable import Trainable
+from jaxml.results.statuses import CONVERGED
+from jaxml.runtime import plan, programs
+from jaxml.runtime.arrays import EPS, Array
+from jaxml.solvers.local import local_minimum
+
+
+def minimum_near(target: Trainable, starts: Starts, theta: Tree, most_products: int) -> float:
+    """J at the minimum beside θ, or NaN on a plateau, at a saddle, or where that is not known."""
+    layout = starts.layout
+
+    def derivatives(direction: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """J, its gradient, and its Hessian times a direction, in the model's own precision."""
+        tangent = jax.tree.map(lambda v, t: v.astype(t.dtype), layout.tree(direction), theta)
+        with jax.enable_x64(starts.x64):
+            cost, gradient, product = programs.call(_derivatives, target, theta, tangent)
+        return float(cost), _flat(gradient), _flat(product)
+
+    def times(direction: np.ndarray) -> np.ndarray:
+        length = np.linalg.norm(direction)  # a tiny direction would underflow in float32
+        return length * derivatives(direction / length)[2]
+
+    probe = np.sin(np.arange(1.0, starts.size + 1))
+    cost, gradient, bend = derivatives(probe)
+    is_dead = np.mean((gradient == 0) & (bend == 0)) > 0.5  # most of θ has no effect on J
+    if is_dead and cost != 0:
+        return np.nan
+    if starts.size <= plan.MOST_DENSE_SEARCH and starts.eps == EPS:
+        function = PlainFunction.of(target.value, _flat(theta), layout)
+        found = local_minimum(function, _flat(theta))
+        return found.costs[-1] if found.status == CONVERGED else np.nan
+
+    slack = starts.eps**0.5 * np.linalg.norm(bend) / np.linalg.norm(probe)
+    newton = _conjugate_gradients(times, gradient, slack, most_products)
+    if not newton.is_solved or not bend.any():
+        return np.nan
+    if _conjugate_gradients(times, probe, slack, most_products // 2).bends_down:
+        return np.nan
+    return cost - gradient @ newton.step / 2
+
+
+class _Solution(NamedTuple):
+    step: np.ndarray
+    is_solved: bool
+    bends_down: bool = False  # along some direction that was tried
+
+
+def _conjugate_gradients(
+    times: Callable[[np.ndarray], np.ndarray], wanted: np.ndarray, slack: float, most: int
+) -> _Solution:
+    """H step = wanted, from products with H. Unlike a library's, it reports negative curvature."""
+    step, residual, direction = np.zeros_like(wanted), wanted, wanted
+    enough = 1e-4 * (wanted @ wanted)
+    for _ in range(most):
+        before = residual @ residual
+        if before <= enough:
+            break
+        product = times(direction)
+        curvature = direction @ product
+        if not curvature > 0:
+            bends_down = not curvature >= -slack * (direction @ direction)
+            return _Solution(step=step, is_solved=False, bends_down=bends_down)
+        step = step + before / curvature * direction
+        residual = residual - before / curvature * product
+        direction = residual + (residual @ residual) / before * direction
+    return _Solution(step=step, is_solved=bool(residual @ residual <= enough))
+
+
+def _derivatives(target: Trainable, theta: Tree, tangent: Tree) -> tuple[Array, Tree, Tree]:
+    """Reverse mode twice, since a function with a custom_vjp has no forward mode."""
+
+    def gradient_and_value(theta: Tree) -> tuple[Tree, Array]:
+        cost, gradient = target.value_and_gradient(theta)
+        return gradient, cost
+
+    gradient, pull_back, cost = jax.vjp(gradient_and_value, theta, has_aux=True)
+    return cost, gradient, pull_back(tangent)[0]
+
+
+def _flat(tree: Tree) -> np.ndarray:
+    return np.concatenate([np.asarray(leaf, float).ravel() for leaf in jax.tree.leaves(tree)])

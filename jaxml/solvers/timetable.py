@@ -1,0 +1,97 @@
+"""What happens at which step of a descent: the factor on the rate, the rows, and the records."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax
+import numpy as np
+
+from jaxml.runtime import plan, programs
+from jaxml.runtime.arrays import Array
+from jaxml.runtime.tracing import Traced
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timetable:
+    steps: int
+    every: int = 1
+    schedule: Traced | None = None  # step → a factor on the rate
+    batch_size: int | None = None
+
+    @cached_property
+    def recorded(self) -> np.ndarray:
+        """The steps that the result holds."""
+        return np.append(np.arange(0, self.steps, self.every), self.steps)
+
+    @cached_property
+    def watched(self) -> np.ndarray:
+        """The steps that a status is read from. Without mini-batches every step gives J for free,
+        so what is recorded makes no difference."""
+        if self.batch_size is None:
+            return self._spread(plan.MOST_WATCHED)
+        return self.recorded if len(self.recorded) > 4 else self._spread(4)
+
+    @cached_property
+    def measured(self) -> np.ndarray:
+        """The steps at which losses are taken on rows that the step itself does not read."""
+        if self.batch_size is None:
+            return self.recorded
+        return np.union1d(self.recorded, self.watched)
+
+    def factors(self, steps: np.ndarray) -> np.ndarray:
+        """The factor on the rate at each of up to `plan.LONGEST_STRETCH` steps."""
+        if self.schedule is None:
+            return np.ones(len(steps))
+        with jax.enable_x64(True):
+            padded = np.resize(steps, plan.LONGEST_STRETCH)
+            factors = np.array(programs.call(_at_each, self.schedule, padded), float)[: len(steps)]
+        # The step after the last is a probe of how much is left to gain, and is not kept.
+        factors[steps >= self.steps] = 1
+        is_sound = np.isfinite(factors) & (factors >= 0)
+        if not is_sound.all():
+            first = np.argmin(is_sound)
+            raise ValueError(
+                f"schedule must give a factor of zero or more, not {factors[first]:g} at step"
+                f" {steps[first]}"
+            )
+        return factors
+
+    def elapsed(self) -> np.ndarray:
+        """The sum of the factors up to each watched step: a run's own clock."""
+        if self.schedule is None or self.steps == 0:
+            return self.watched.astype(float)
+        steps = self._spread(plan.LONGEST_STRETCH)
+        sums = np.cumsum(self.factors(steps[:-1]) * np.diff(steps))
+        return np.interp(self.watched, steps, np.append(0, sums))
+
+    def ends_at_rest(self) -> bool:
+        """Whether the schedule has taken the rate to next to nothing."""
+        return self.steps > 0 and self.factors(np.array([self.steps - 1]))[0] < 0.01
+
+    def _spread(self, most: int) -> np.ndarray:
+        """Step 0, and up to `most` evenly spaced steps that end at the last."""
+        stride = max(-(-self.steps // most), 1)
+        return np.append(0, np.arange(self.steps, 0, -stride)[::-1])
+
+
+class MiniBatches:
+    """They go through the rows in a new seeded order for each epoch."""
+
+    def __init__(self, rows: int, size: int, seed: int) -> None:
+        self.rows, self.size = rows, size
+        self.random = np.random.default_rng(seed)
+        self.waiting = np.zeros(0, int)
+
+    def draw(self, steps: int) -> np.ndarray:
+        """The rows of the next steps: (steps, size)."""
+        wanted = steps * self.size
+        epochs = [
+            self.random.permutation(self.rows) for _ in range(len(self.waiting), wanted, self.rows)
+        ]
+        order = np.concatenate([self.waiting, *epochs]) if epochs else self.waiting
+        self.waiting = order[wanted:]
+        return order[:wanted].reshape(steps, self.size)
+
+
+def _at_each(schedule: Traced, steps: Array) -> Array:
+    return jax.vmap(schedule)(steps)
