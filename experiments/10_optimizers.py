@@ -10,7 +10,7 @@ from jaxml.plot import COLOURS
 
 out = output.folder(__doc__)
 PASSES, BATCH, SEEDS, LAM = 10, 32, 5, 1.0
-RATES = np.geomspace(0.003, 10, 8)
+RATES = [0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10]
 
 X, y = load_breast_cancer(return_X_y=True)
 X = (X - X.mean(0)) / X.std(0)

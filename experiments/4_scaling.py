@@ -55,7 +55,7 @@ with output.panels(out / "4_contours.png", 3, width=4.4) as axes:
         title = f"Contours of J, scale={scale!r}\ncondition number {conditions[scale]:,.0f}"
         if scale is None:  # in equal units this valley is thinner than a line
             (across,), (up,) = np.diff(ax.get_xlim()), np.diff(ax.get_ylim())
-            title += f"; θ₁ stretched {across / up:.0f} times"
+            title += f", θ₁ axis stretched {across / up:.0f}×"
         else:  # equal units show the true shape
             ax.set_aspect("equal", "datalim")
         ax.set_title(title, fontsize="medium")

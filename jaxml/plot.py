@@ -19,7 +19,7 @@ from jaxml.results.clusters import Clustering
 from jaxml.results.fit import Fit
 from jaxml.results.model import Model
 from jaxml.results.studies import LearningCurve, Validation
-from jaxml.results.sweep import Sweep
+from jaxml.results.sweep import PLAIN_DESCENT, Sweep
 from jaxml.runtime.precision import precise
 from jaxml.tools.fit import fit as exact_fit
 
@@ -78,7 +78,11 @@ def sweep(result: Sweep, *, ax: Any = None) -> Axes:
     if seeds > 1:
         ax.fill_between([], [], color="grey", alpha=0.3, label=f"bands: range of {seeds} seeds")
     _frame_costs(ax, result)
-    how = result.optimizer[0].upper() + result.optimizer[1:]
+    how = (
+        "Gradient descent"
+        if result.optimizer == PLAIN_DESCENT
+        else f"Descent with {result.optimizer}"
+    )
     _label(ax, "step", "cost J(θ)", f"{how} at each learning rate α")
     return _legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
 

@@ -109,3 +109,20 @@ def test_a_penalty_for_each_feature_pays_where_some_are_noise(run):
     assert real[0] < 1 and real[1] == pytest.approx(1, abs=0.02)
     assert noisy[0] < noisy[1] < 0.95
     assert found["noise_lam"] > 100 * found["real_lam"]
+
+
+def test_mini_batches_get_further_in_the_same_passes(run):
+    found = run(10, "optimizers")
+    np.testing.assert_allclose(found["run"].theta, found["theta"], atol=1e-12)
+    batch, *others = found["left"].values()
+    assert 0 < 5 * max(others) < batch and max(others) < 1.5 * min(others)
+    assert [sweep.best_rate for sweep in found["sweeps"].values()] == [3, 1, 0.3, 0.1]
+
+
+def test_a_network_from_the_gradient_check_to_the_heat_map(run):
+    found = run(11, "curves", "heatmap")
+    study = found["study"]
+    assert found["check"].status == "passed" and found["accuracy"] > 0.95
+    assert study.best_rate in (0.03, 0.1) and study.best["weight_decay"] < 1
+    assert set(study.statuses[study.rates == 0.001]) == {"slow"}
+    assert "slow" not in study.statuses[study.rates == 1]

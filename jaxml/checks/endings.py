@@ -31,7 +31,7 @@ class Curves:
     promise: np.ndarray  # these four are as in solvers.runs.History
     leverage: np.ndarray
     zigzags: np.ndarray
-    fault: np.ndarray
+    has_bad_gradient: np.ndarray
     is_past_limit: np.ndarray | None  # the rate is sure to blow up; None where no limit is known
     has_optimizer: bool
     has_batches: bool
@@ -72,6 +72,10 @@ class Curves:
         return min(int(self.clock.searchsorted(0.75 * self.clock[-1], "right")) - 1, latest)
 
     @property
+    def halfway(self) -> int:
+        return max(min(int(self.clock.searchsorted(self.clock[-1] / 2)), self.tail_start - 1), 0)
+
+    @property
     def tail(self) -> np.ndarray:
         return self.costs[:, self.tail_start :]
 
@@ -92,16 +96,10 @@ class Curves:
         has_slowed = (self.slowing < 0.5) | never_moved | is_short
         return np.isfinite(self.final) & has_stopped & has_slowed
 
-    @property
-    def has_bad_gradient(self) -> np.ndarray:
-        """The gradient was NaN or infinite at an ordinary J, so the rate is not to blame."""
-        is_ordinary = self.fault <= self.start + 100 * np.fmax(abs(self.start), 1)
-        return np.isfinite(self.fault) & is_ordinary & (self.fault >= -1e6 * (1 + abs(self.start)))
-
 
 def statuses(curves: Curves, floors: Floors) -> np.ndarray:
     """A status for each run."""
-    is_broken = ~np.isfinite(curves.costs).all(1) | np.isfinite(curves.fault)
+    is_broken = ~np.isfinite(curves.costs).all(1) | curves.has_bad_gradient
     has_risen = curves.final > curves.start + curves.blur
     wanders = _wanders(curves, floors)
     rules = [
@@ -110,10 +108,11 @@ def statuses(curves: Curves, floors: Floors) -> np.ndarray:
         (_grows(curves, floors), DIVERGED),
         (_overshoots(curves, floors), OSCILLATING),
         (_is_level(curves, floors) & ~floors.is_separated, STALLED),
-        (has_risen, OSCILLATING),
+        (has_risen | _was_thrown_back(curves), OSCILLATING),
         (wanders & _rests_elsewhere(curves, floors), STALLED),
         (wanders, OSCILLATING),
         (floors.is_separated, SEPARATED),
+        (_falls_with_the_rate(curves), STALLED),
     ]
     conditions, names = zip(*rules, strict=True)
     return np.select(conditions, names, SLOW).astype(object)
@@ -165,20 +164,43 @@ def _is_level(curves: Curves, floors: Floors) -> np.ndarray:
     return is_fading | has_no_slope
 
 
+def _was_thrown_back(curves: Curves) -> np.ndarray:
+    """A schedule that ends at zero calms any run, so too high a rate shows only on the way."""
+    return curves.ends_at_rest & (
+        _rebound(curves.costs) > (curves.start - curves.final) / 4 + curves.blur
+    )
+
+
+def _rebound(costs: np.ndarray) -> np.ndarray:
+    """The most that J rose above its lowest value so far."""
+    return (costs - np.minimum.accumulate(costs, axis=1)).max(1)
+
+
 def _wanders(curves: Curves, floors: Floors) -> np.ndarray:
-    """J goes up as well as down in the tail, and that is not a ripple on a falling curve."""
-    tail = curves.tail
-    rise = np.diff(tail).max(1, initial=0)
-    goes_up = rise > np.fmax(0.01 * _enough(curves, floors), 4 * curves.rounding)
-    if not curves.ripples or curves.tail_start == 0:
+    """J goes up as well as down late in the run, and that is no mere ripple on a falling curve."""
+    least = np.fmax(0.01 * _enough(curves, floors), 4 * curves.rounding)
+    if curves.has_batches:
+        late = curves.costs[:, curves.halfway :]
+        rebound = _rebound(late)
+        # Once their noise rivals the progress, or all that is left, a higher rate cannot help.
+        fall, left = late[:, 0] - curves.final, curves.final - floors.minimum
+        return (rebound > least) & (rebound > np.fmin(0.2 * fall, left))
+    tail, before = curves.tail, curves.costs[:, curves.halfway : curves.tail_start]
+    goes_up = np.diff(tail).max(1, initial=0) > least
+    if not curves.has_optimizer or before.size == 0:
         return goes_up
-    halfway = min(int(curves.clock.searchsorted(curves.clock[-1] / 2)), curves.tail_start - 1)
-    before = curves.costs[:, halfway : curves.tail_start]
     falls = tail.mean(1) + tail.std(1) < before.mean(1)
-    if curves.has_batches:  # where their noise is all that is left, a higher rate cannot help
-        return goes_up & (~falls | (rise > curves.final - floors.minimum))
     fades = np.ptp(tail, axis=1) < (before.max(1) - tail.min(1)) / 4
     return goes_up & ~falls & ~fades
+
+
+def _falls_with_the_rate(curves: Curves) -> np.ndarray:
+    """J had slowed down, and picked up pace only as the schedule took the rate away."""
+    if not curves.ends_at_rest or curves.halfway == curves.tail_start:
+        return np.zeros(len(curves.costs), bool)
+    marks = [curves.halfway, curves.tail_start, -1]
+    third, last = (-np.diff(curves.costs[:, marks]) / np.diff(curves.clock[marks])).T
+    return (curves.slowing < 0.5) & (last > 1.5 * third)
 
 
 def _rests_elsewhere(curves: Curves, floors: Floors) -> np.ndarray:

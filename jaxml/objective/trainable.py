@@ -42,7 +42,7 @@ class Trainable:
     @property
     def work(self) -> int:
         """A cautious guess, which keeps the steps between two looks at Ctrl-C few."""
-        return max(4 * self.function.work, 2**18)
+        return max(2 * self.function.work, 2**18)
 
     @property
     def numbers(self) -> int:

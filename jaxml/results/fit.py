@@ -77,9 +77,9 @@ class Fit:
             floats = [leaf.ravel() for leaf in arrays if dtypes.issubdtype(leaf.dtype, np.floating)]
             header, values = ["entry", "theta"], np.concatenate(floats, dtype=float)
         how = "Fit" if self.rate is None else f"Descent at rate {self.rate:.6g}"
-        steps = len(self.costs) - 1 if self.steps is None else self.steps[-1]
+        steps = len(self.costs) - 1 if self.steps is None else int(self.steps[-1])
         return lines(
-            f"{how}: {self.status} after {steps} step{'' if steps == 1 else 's'}, J = {self.cost:.6g}",
+            f"{how}: {self.status} after {steps} step{'s' * (steps != 1)}, J = {self.cost:.6g}",
             table(header, zip(self.names, values, strict=True)),
             self.note,
             footer(self),

@@ -149,7 +149,7 @@ def rows_measured_at_once(rows: int, numbers_per_row: float) -> int:
 
 
 def search_products(gradients: int) -> int:
-    """The Hessian products that judging may spend on a run, after a sweep of that many gradients."""
+    """The Hessian products that may judge a run, after a sweep of that many gradients."""
     return min(max(gradients // 50, 20), 200)
 
 

@@ -1,4 +1,4 @@
-"""The steepest bowl that a convex cost can be, which bounds the rates at which descent is stable."""
+"""The steepest bowl that a convex cost can be, which bounds descent's stable rates."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -42,7 +42,6 @@ class State(NamedTuple):
     theta: Tree
     memory: Tree  # the optimiser's own state
     gradient: Tree  # that the last step used
-    fault: Array  # J where the gradient was first not finite; until then, infinity
 
 
 class Stretch(NamedTuple):
@@ -57,7 +56,8 @@ class Stretch(NamedTuple):
 class Records(NamedTuple):
     """From before each step of a stretch, as (steps, runs, …)."""
 
-    cost: Array
+    seen: Array  # J on the step's own rows
+    cost: Array | None  # J on all rows, where those are more
     held_out: Array | None
     theta: Tree | None
 
@@ -90,22 +90,22 @@ def advance(problem: Problem, runs: Run, state: State, stretch: Stretch) -> tupl
         def one(run: Run, state: State, batch: Array | None) -> tuple[Array, State]:
             return _step(problem, run, state, stretch.factors[i], batch, count)
 
-        cost, moved = jax.vmap(one, (0, 0, batch_axis))(runs, state, batch)
-        held_out = None
+        seen, moved = jax.vmap(one, (0, 0, batch_axis))(runs, state, batch)
+        cost = held_out = None
         if batch is not None:
             cost = measure(cost_on_all_rows, i, state.theta)
         if problem.held_out is not None:
             held_out = measure(held_out_loss, i, state.theta)
-        found = Records(
-            cost=cost, held_out=held_out, theta=state.theta if problem.keeps_path else None
-        )
+        theta = state.theta if problem.keeps_path else None
+        found = Records(seen=seen, cost=cost, held_out=held_out, theta=theta)
         return moved, jax.tree.map(lambda kept, new: kept.at[i].set(new), records, found)
 
     def room_for(array: Array) -> Array:
         return jnp.zeros((len(stretch.factors), *array.shape), array.dtype)
 
     empty = Records(
-        cost=room_for(runs.rate),
+        seen=room_for(runs.rate),
+        cost=None if problem.sampled is None else room_for(runs.rate),
         held_out=None if problem.held_out is None else room_for(runs.rate),
         theta=jax.tree.map(room_for, state.theta) if problem.keeps_path else None,
     )
@@ -132,9 +132,7 @@ def _step(
             gradient,
             lambda theta: target.value(theta, runs),
         )
-    is_sound = jnp.isfinite(sum(g.sum(dtype=rate.dtype) for g in jax.tree.leaves(gradient)))
-    fault = jnp.where(is_sound | jnp.isfinite(state.fault), state.fault, cost)
-    moved = State(theta=theta, memory=memory, gradient=gradient, fault=fault)
+    moved = State(theta=theta, memory=memory, gradient=gradient)
     return cost.astype(rate.dtype), jax.tree.map(_typed_like, moved, state)
 
 

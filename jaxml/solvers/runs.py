@@ -42,7 +42,7 @@ class History(NamedTuple):
     promise: np.ndarray  # how far J would change in one more step, if it were a plane
     leverage: np.ndarray  # ‖∇J‖·‖θ‖: the same for a step as long as θ, or of length 1
     zigzags: np.ndarray  # whether each of the last moves went back on the one before
-    fault: np.ndarray  # J where the gradient was first not finite, if it ever was
+    has_bad_gradient: np.ndarray  # it was NaN or infinite at an ordinary J
 
 
 def run(
@@ -121,7 +121,7 @@ def _empty_history(problem: Problem, starts: Starts, count: int, timetable: Time
         promise=np.empty(count),
         leverage=np.empty(count),
         zigzags=np.empty(count, bool),
-        fault=np.empty(count),
+        has_bad_gradient=np.zeros(count, bool),
     )
 
 
@@ -145,6 +145,7 @@ class _Lane:
         own: Settings = take(settings, np.resize(np.arange(piece.start, piece.stop), shares.runs))
         self.runs, self.state = _begin(problem, starts, own)
         self.last_thetas: list[Tree] = []
+        self.latest = np.full(self.count, np.nan)  # J at the latest step, on its own rows
         self.seeds = own.seeds if np.ptp(settings.seeds) else own.seeds[0]
         self.orders: dict[int, MiniBatches] = {}
         if size := timetable.batch_size:
@@ -161,14 +162,30 @@ class _Lane:
             is_measured=is_measured,
             batches=self._draw(len(steps)),
         )
-        self.state, records = programs.call(
-            descent.advance, self.problem, self.runs, before, stretch
-        )
-        self._record(steps, jax.tree.map(np.asarray, records))
+        self.state, records = self._call(before, stretch)
+        records = jax.tree.map(np.asarray, records)
+        self._record(steps, records)
+        self._look_for_bad_gradients(before, stretch, records.seen[: len(steps), : self.count])
         if steps.stop > timetable.steps + 1 - LAST_MOVES:
             self.last_thetas.append(self._on_host(before.theta))
         if steps.stop > timetable.steps:
-            self._finish(before)
+            self._finish()
+
+    def _call(self, state: State, stretch: Stretch) -> tuple[State, Records]:
+        return programs.call(descent.advance, self.problem, self.runs, state, stretch)
+
+    def _look_for_bad_gradients(self, before: State, stretch: Stretch, seen: np.ndarray) -> None:
+        """Where an ordinary J was followed by NaN, run up to there again and look at the gradient.
+        Testing it at every step would cost as much as the update itself."""
+        previous, self.latest = np.vstack([self.latest, seen[:-1]]), seen[-1]
+        reach = np.fmax(abs(self.history.costs[:, 0]), 1)
+        is_ordinary = (previous < 100 * reach) & (previous > -1e6 * reach)
+        is_sudden = is_ordinary & ~np.isfinite(seen)
+        for step in np.flatnonzero(is_sudden.any(1)):
+            state, _ = self._call(before, stretch._replace(count=np.int32(step)))
+            for leaf in jax.tree.leaves(self._on_host(state.gradient)):
+                is_finite = np.isfinite(leaf).reshape(self.count, -1).all(1)
+                self.history.has_bad_gradient[is_sudden[step] & ~is_finite] = True
 
     def _draw(self, count: int) -> np.ndarray | None:
         """Where all runs have one seed they share each batch, which makes one product of many."""
@@ -188,12 +205,14 @@ class _Lane:
             kept[:, columns] = found[rows, : self.count].swapaxes(0, 1)
 
         history = self.history
-        kept = Records(cost=history.costs, held_out=history.held_out, theta=history.path)
-        jax.tree.map(partial(copy, self.timetable.recorded), kept, records)
-        copy(self.timetable.watched, history.watched, records.cost)
+        costs = records.seen if records.cost is None else records.cost
+        kept = history.costs, history.held_out, history.path
+        found = costs, records.held_out, records.theta
+        jax.tree.map(partial(copy, self.timetable.recorded), kept, found)
+        copy(self.timetable.watched, history.watched, costs)
 
-    def _finish(self, end: State) -> None:
-        """`end` holds the last θ, and `self.state` what the step beyond it found there."""
+    def _finish(self) -> None:
+        """The state is now one step beyond the last θ, and holds the gradient found there."""
         history, theta = self.history, self.last_thetas[-1]
         gradient = self._on_host(self.state.gradient)
         thetas = [*self.last_thetas, self._on_host(self.state.theta)]
@@ -203,9 +222,10 @@ class _Lane:
         if history.gradient is not None:
             history.gradient[:] = gradient
         history.promise[:] = abs(_inner(gradient, moves[-1]))
-        history.leverage[:] = np.sqrt(_inner(gradient, gradient) * np.fmax(_inner(theta, theta), 1))
+        history.leverage[:] = np.sqrt(_inner(gradient, gradient) * _inner(theta, theta).clip(1))
         history.zigzags[:] = np.all(turns, axis=0) if turns else False
-        history.fault[:] = self._on_host(end.fault)
+        # A `where` in J can hide a θ that is NaN.
+        history.has_bad_gradient[np.isfinite(self.latest) & np.isnan(history.leverage)] = True
 
     def _on_host(self, tree: Tree) -> Tree:
         return jax.tree.map(lambda leaf: np.asarray(leaf)[: self.count], tree)
@@ -221,7 +241,7 @@ def _begin(problem: Problem, starts: Starts, settings: Settings) -> tuple[Run, S
     memory = None
     if problem.optimizer is not None:
         memory = programs.call(descent.first_memories, problem.optimizer, runs, theta)
-    state = State(theta=theta, memory=memory, gradient=theta, fault=np.full_like(runs.rate, np.inf))
+    state = State(theta=theta, memory=memory, gradient=theta)
     # A state that came back from the rows' device would otherwise compile the loop once more.
     for leaf in jax.tree.leaves(problem.target):
         if isinstance(leaf, jax.Array) and leaf.committed and len(leaf.devices()) == 1:

@@ -64,7 +64,7 @@ def descend(
         settings, history, verdict = _attempt(descents, rates[0])
     result = _result(descents, settings, history, verdict)
     if result.status == DIVERGED:
-        message = descent_advice.why_diverged(descents, history, verdict, settings.rates[0])
+        message = descent_advice.why_diverged(descents, history, settings.rates[0])
         raise FitError(message, DIVERGED, result)
     return result
 
@@ -80,8 +80,8 @@ def _at_a_rate_that_works(descents: Descents) -> tuple[Settings, History, Verdic
     for _ in range(MOST_ATTEMPTS):
         start, final = history.costs[0, [0, -1]]
         has_fallen = verdict.statuses[0] != DIVERGED and final <= start
-        if has_fallen or not np.isfinite(start) or history.fault[0] == start:
-            break  # no rate mends a start at which J or its gradient is not finite
+        if has_fallen or not np.isfinite(start) or history.has_bad_gradient[0]:
+            break  # no rate mends a bad start or a bad gradient
         settings, history, verdict = _attempt(descents, settings.rates[0] / 4)
     return settings, history, verdict
 

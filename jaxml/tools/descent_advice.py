@@ -20,18 +20,18 @@ def note(descents: Descents, history: History, verdict: Verdict, run: int | None
     if not np.isfinite(history.costs[:, 0]).any():
         return NO_START
     status = DIVERGED if run is None else verdict.statuses[run]
-    faults, count = np.count_nonzero(verdict.has_bad_gradient), len(verdict.statuses)
+    faults, count = np.count_nonzero(history.has_bad_gradient), len(verdict.statuses)
     if faults == 0:
         return _cure(descents, status)
     fault = f"In {faults} of {count} runs {BAD_GRADIENT}"
     return fault if run is None else f"{_cure(descents, status)}\n{fault}".strip()
 
 
-def why_diverged(descents: Descents, history: History, verdict: Verdict, rate: float) -> str:
+def why_diverged(descents: Descents, history: History, rate: float) -> str:
     """The message of `descend`'s error."""
     if not np.isfinite(history.costs[0, 0]):
         return f"diverged: {NO_START}"
-    if verdict.has_bad_gradient[0]:
+    if history.has_bad_gradient[0]:
         return f"diverged: {BAD_GRADIENT}"
     cure = "Use a lower rate"
     if descents.stable_rate and descents.timetable.batch_size is None:

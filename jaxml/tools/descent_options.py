@@ -61,7 +61,7 @@ def checked_optimizer(
             return sum(jnp.sum(leaf) for leaf in jax.tree.leaves(theta))
 
         built = build(rate, **options)
-        state = descent.State(theta=theta, memory=built.init(theta), gradient=theta, fault=rate)
+        state = descent.State(theta=theta, memory=built.init(theta), gradient=theta)
         return descent.update(built, state, value(theta), theta, value)
 
     rate, traced_options = jax.tree.map(starts.dtype.type, (0.1, options))

@@ -24,7 +24,6 @@ from jaxml.tools.descent_setup import Descents, Variant
 
 class Verdict(NamedTuple):
     statuses: np.ndarray
-    has_bad_gradient: np.ndarray
     best: int | None  # the first run of the best setting; its other seeds follow it
 
 
@@ -40,7 +39,7 @@ def judge(descents: Descents, settings: Settings, history: History) -> Verdict:
         _find_local_minima(descents, settings, history, curves, floors)
     statuses = endings.statuses(curves, floors)
     best = _best(len(descents.seeds), history, curves, floors, statuses)
-    return Verdict(statuses=statuses, has_bad_gradient=curves.has_bad_gradient, best=best)
+    return Verdict(statuses=statuses, best=best)
 
 
 def cross_check(
@@ -90,7 +89,7 @@ def _curves(descents: Descents, settings: Settings, history: History) -> Curves:
         promise=history.promise,
         leverage=history.leverage,
         zigzags=history.zigzags,
-        fault=history.fault,
+        has_bad_gradient=history.has_bad_gradient,
         is_past_limit=is_past_limit,
         has_optimizer=descents.problem.optimizer is not None,
         has_batches=timetable.batch_size is not None,
@@ -115,7 +114,7 @@ def _runs_of_each(descents: Descents, settings: Settings) -> list[tuple[Variant,
 def _find_shared_minima(
     descents: Descents, settings: Settings, history: History, curves: Curves, floors: Floors
 ) -> None:
-    """A convex cost has one minimum for all its runs. It is solved for only if a status needs it."""
+    """A convex cost has one minimum for all its runs. It is found only if a status needs it."""
     assert history.gradient is not None
     for variant, runs in _runs_of_each(descents, settings):
         assert variant.bound is not None
