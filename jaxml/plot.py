@@ -48,7 +48,7 @@ def sweep(result: Sweep, *, ax: Any = None) -> Axes:
     is_few, named = len(firsts) <= MOST_CURVES, set()
     for rank, first in enumerate(firsts):
         runs = slice(first, first + seeds)
-        status = max(STYLES, key=list(result.statuses[runs]).count)  # the commonest
+        status = max(reversed(STYLES), key=list(result.statuses[runs]).count)  # the worst of a tie
         colour, style = STYLES[status]
         label = f"{_setting(result, first)}: {result.status_of(runs)}"
         look = {"color": colour, "linestyle": style, "linewidth": 1.3}
@@ -59,10 +59,9 @@ def sweep(result: Sweep, *, ax: Any = None) -> Axes:
             label += ", best"
             look |= {"color": "black", "linewidth": 2.5, "zorder": 3}
         elif not is_few:  # one line in the legend for each status
-            rates = result.rates[result.statuses == status]
-            label = (
-                "" if status in named else f"α = {rates.min():.2g} to {rates.max():.2g}: {status}"
-            )
+            rates = np.unique(result.rates[result.statuses == status])
+            span = f"{rates[0]:.2g} to {rates[-1]:.2g}" if len(rates) > 1 else f"{rates[0]:.2g}"
+            label = "" if status in named else f"α = {span}: {status}"
             named.add(status)
         costs = np.clip(result.costs[runs], -1e100, 1e100)
         ax.plot(result.steps, costs.mean(0), label=label, **look)

@@ -167,7 +167,7 @@ def _is_level(curves: Curves, floors: Floors) -> np.ndarray:
 def _was_thrown_back(curves: Curves) -> np.ndarray:
     """A schedule that ends at zero calms any run, so too high a rate shows only on the way."""
     return curves.ends_at_rest & (
-        _rebound(curves.costs) > (curves.start - curves.final) / 4 + curves.blur
+        _rebound(curves.costs) > (curves.start - curves.final) / 8 + curves.blur
     )
 
 

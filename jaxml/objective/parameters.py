@@ -85,7 +85,9 @@ class Starts:
             if _is_float(example):
                 return next(floats)
             if _is_key(example):
-                return jax.random.wrap_key_data(next(arrays), impl=jax.random.key_impl(example))
+                return jax.random.wrap_key_data(
+                    jnp.asarray(next(arrays)), impl=jax.random.key_impl(example)
+                )
             return next(arrays) if _is_fixed(example) else example
 
         return jax.tree.map(fill, self.example)

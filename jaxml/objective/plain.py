@@ -72,7 +72,7 @@ def traced_cost(function: Callable[..., Any], *arguments: Any, x64: bool = True)
     """A user's J, checked to return one number, and known by its value and gradient in the first
     argument. Every plain function passes through here."""
 
-    def checked(*arguments: Any) -> Array:
+    def checked(*arguments: Any) -> Any:
         value = function(*arguments)
         is_number = isinstance(value, float) or getattr(value, "shape", None) == ()
         if not is_number or not jnp.issubdtype(jnp.result_type(value), jnp.floating):

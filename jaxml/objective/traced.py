@@ -72,7 +72,7 @@ class TracedCost(NamedTuple):
         return loss + penalty, to_theta(in_beta)[0] + of_penalty
 
     def _penalty(self, theta: Array) -> Array:
-        return jnp.sum(self.lam * costs.ridge(theta)) / self.mass
+        return (self.lam * costs.ridge(theta)).sum() / self.mass  # pyright: ignore[reportArgumentType]
 
 
 def values(target: TracedCost | PlainFunction, points: np.ndarray) -> np.ndarray:
@@ -90,7 +90,8 @@ def _values(target: TracedCost | PlainFunction, points: Array) -> Array:
 
 def _loss(block: Block, loss: Loss, beta: Array, mass: Array) -> Array:
     """This block's share of the mean loss."""
-    return jnp.sum(block.w * loss.on_rows(block.w)(jnp.inner(beta, block.x), block.y)) / mass
+    losses = loss.on_rows(block.w)(jnp.inner(beta, block.x), jnp.asarray(block.y))
+    return (block.w * losses).sum() / mass
 
 
 _loss_and_gradient = jax.value_and_grad(_loss, argnums=2)

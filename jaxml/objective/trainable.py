@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from jaxml.columns import inputs
 from jaxml.objective.parameters import Starts, Tree, take
@@ -60,7 +59,7 @@ class Trainable:
 
     def value(self, theta: Tree, runs: int = 1) -> Array:
         def on(batch: Tree) -> Array:
-            return jnp.asarray(self.function(theta, self.fixed, batch))
+            return self.function(theta, self.fixed, batch)
 
         if self.rows_at_once is None:
             return on(self.data)

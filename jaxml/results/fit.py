@@ -71,10 +71,11 @@ class Fit:
         if self.model:
             header, values = ["term", "coefficient"], self.coefficients
         else:
-            from jax import dtypes, tree  # so that predicting needs no JAX
+            import jax.numpy as jnp  # here, so that predicting needs no JAX
+            from jax import tree
 
             arrays = [leaf for leaf in tree.leaves(self.theta) if hasattr(leaf, "dtype")]
-            floats = [leaf.ravel() for leaf in arrays if dtypes.issubdtype(leaf.dtype, np.floating)]
+            floats = [leaf.ravel() for leaf in arrays if jnp.issubdtype(leaf.dtype, np.floating)]
             header, values = ["entry", "theta"], np.concatenate(floats, dtype=float)
         how = "Fit" if self.rate is None else f"Descent at rate {self.rate:.6g}"
         steps = len(self.costs) - 1 if self.steps is None else int(self.steps[-1])

@@ -70,7 +70,7 @@ def trace(
     for constant in _constants(program):
         if isinstance(constant, Tracer):
             raise ValueError(f"{name} closes over a traced value; call this outside jit and grad")
-        if jax.dtypes.issubdtype(jax.typeof(constant).dtype, jax.dtypes.prng_key):
+        if jax.numpy.issubdtype(jax.typeof(constant).dtype, jax.dtypes.prng_key):
             constant = jax.random.key_data(constant)
         digest.update(np.asarray(constant).tobytes())
     # The program does not show what a call back into Python does.

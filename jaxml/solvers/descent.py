@@ -47,7 +47,7 @@ class State(NamedTuple):
 class Stretch(NamedTuple):
     """The steps of one call. The arrays have a fixed length, so that one program serves all."""
 
-    count: Array  # how many of them to take
+    length: int  # how many of them to take
     factors: Array  # on the rate
     is_measured: Array  # whether to take the losses that a step does not give for free
     batches: Array | None  # the rows of each step: (steps, size), or (steps, runs, size)
@@ -74,10 +74,10 @@ def advance(problem: Problem, runs: Run, state: State, stretch: Stretch) -> tupl
         return _own(problem.held_out, run).mean_loss(theta, count)
 
     def measure(loss: Callable[[Run, Tree], Array], i: Array, thetas: Tree) -> Array:
-        def take(runs: Run, thetas: Tree) -> Array:
+        def take(runs: Run, thetas: Tree) -> jax.Array:
             return jax.vmap(loss)(runs, thetas).astype(dtype)
 
-        def skip(runs: Run, thetas: Tree) -> Array:
+        def skip(runs: Run, thetas: Tree) -> jax.Array:
             return jnp.zeros(count, dtype)
 
         return jax.lax.cond(stretch.is_measured[i], take, skip, runs, thetas)
@@ -100,7 +100,7 @@ def advance(problem: Problem, runs: Run, state: State, stretch: Stretch) -> tupl
         found = Records(seen=seen, cost=cost, held_out=held_out, theta=theta)
         return moved, jax.tree.map(lambda kept, new: kept.at[i].set(new), records, found)
 
-    def room_for(array: Array) -> Array:
+    def room_for(array: Array) -> Tree:
         return jnp.zeros((len(stretch.factors), *array.shape), array.dtype)
 
     empty = Records(
@@ -109,7 +109,7 @@ def advance(problem: Problem, runs: Run, state: State, stretch: Stretch) -> tupl
         held_out=None if problem.held_out is None else room_for(runs.rate),
         theta=jax.tree.map(room_for, state.theta) if problem.keeps_path else None,
     )
-    return jax.lax.fori_loop(0, stretch.count, step, (state, empty))
+    return jax.lax.fori_loop(0, stretch.length, step, (state, empty))
 
 
 def _step(
@@ -117,7 +117,7 @@ def _step(
 ) -> tuple[Array, State]:
     """One step of one run, and J before it on the rows that it saw."""
     target = problem.target
-    if problem.sampled is not None:
+    if problem.sampled is not None and batch is not None:
         target = problem.sampled.mini_batch(batch, problem.rows)
     target, rate = _own(target, run), run.rate * factor
     cost, gradient = target.value_and_gradient(state.theta, runs)
@@ -164,7 +164,7 @@ def _own(target: Target, run: Run) -> Target:
     return target if run.lam is None else target.times_lam(run.lam)
 
 
-def _typed_like(new: Array, old: Array) -> Array:
+def _typed_like(new: jax.Array, old: jax.Array) -> jax.Array:
     """A loop's state must keep its types, and a weak type would compile the loop again."""
     if jnp.issubdtype(old.dtype, jax.dtypes.prng_key):
         return new

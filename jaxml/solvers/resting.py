@@ -46,7 +46,7 @@ def minimum_near(target: Trainable, starts: Starts, theta: Tree, most_products: 
         return np.nan
     if _conjugate_gradients(times, probe, slack, most_products // 2).bends_down:
         return np.nan
-    return cost - gradient @ newton.step / 2
+    return float(cost - gradient @ newton.step / 2)
 
 
 class _Solution(NamedTuple):

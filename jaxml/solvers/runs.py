@@ -157,7 +157,7 @@ class _Lane:
         is_measured[_among(timetable.measured, steps)[1]] = True
         factors = timetable.factors(np.arange(steps.start, steps.start + self.longest))
         stretch = Stretch(
-            count=np.int32(len(steps)),
+            length=len(steps),
             factors=factors.astype(self.runs.rate.dtype),
             is_measured=is_measured,
             batches=self._draw(len(steps)),
@@ -182,7 +182,7 @@ class _Lane:
         is_ordinary = (previous < 100 * reach) & (previous > -1e6 * reach)
         is_sudden = is_ordinary & ~np.isfinite(seen)
         for step in np.flatnonzero(is_sudden.any(1)):
-            state, _ = self._call(before, stretch._replace(count=np.int32(step)))
+            state, _ = self._call(before, stretch._replace(length=int(step)))
             for leaf in jax.tree.leaves(self._on_host(state.gradient)):
                 is_finite = np.isfinite(leaf).reshape(self.count, -1).all(1)
                 self.history.has_bad_gradient[is_sudden[step] & ~is_finite] = True

@@ -49,8 +49,8 @@ def _cure(descents: Descents, status: str) -> str:
         return "The classes are separated, so J has no minimum. Set lam above zero."
     if status == STALLED:
         return (
-            "J has stopped changing, but not at a minimum, so a higher rate will not help. Look at"
-            " init, at any weight decay, and at a schedule that ends at zero."
+            "J has stopped changing, but not at a minimum, so a higher rate will not help.\n"
+            "Look at init, at any weight decay, and at a schedule that ends at zero."
         )
     if status == OSCILLATING and timetable.batch_size is not None:
         return "Mini-batches keep J jittering above its minimum: lower the rate or enlarge them."

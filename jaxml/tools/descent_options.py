@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -51,16 +50,16 @@ def checked_optimizer(
         return None
     import optax
 
-    build = optax.sgd if optimizer is None else optimizer
+    build: Optimizer = optax.sgd if optimizer is None else optimizer
     if build is optax.sgd and not options:
         return None
     _require_builds(build, options)
 
     def first_step(rate: Array, options: dict[str, Array], theta: Tree) -> Tree:
         def value(theta: Tree) -> Array:
-            return sum(jnp.sum(leaf) for leaf in jax.tree.leaves(theta))
+            return jax.tree.leaves(theta)[0].sum()
 
-        built = build(rate, **options)
+        built = build(rate, **options)  # pyright: ignore[reportArgumentType]
         state = descent.State(theta=theta, memory=built.init(theta), gradient=theta)
         return descent.update(built, state, value(theta), theta, value)
 

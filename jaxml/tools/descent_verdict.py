@@ -181,9 +181,9 @@ def _best(
 
     def lowest(is_fit: np.ndarray, *scores: np.ndarray) -> int | None:
         """Among the settings that are fit for every seed, by their mean scores in turn."""
-        is_fit = is_fit.reshape(-1, seeds).all(1)
+        is_unfit = np.count_nonzero(is_fit.reshape(-1, seeds), axis=1) < seeds
         means = [score.reshape(-1, seeds).mean(1) for score in reversed(scores)]
-        return seeds * int(np.lexsort([*means, ~is_fit])[0]) if is_fit.any() else None
+        return None if is_unfit.all() else seeds * int(np.lexsort([*means, is_unfit])[0])
 
     if history.held_out is not None:
         losses = history.held_out[:, -1]

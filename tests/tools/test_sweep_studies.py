@@ -1,5 +1,6 @@
 """Sweeps with grids, seeds, mini-batches, schedules and held-out rows, and their statuses."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -314,3 +315,40 @@ def warm_up(rate):
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         jaxml.sweep(squares, [0.1], **{"init": np.zeros(21), "data": ROWS} | options)
+
+
+def test_a_study_on_a_mesh_or_another_device_gives_the_same_curves():
+    script = """
+import jax
+jax.config.update("jax_num_cpu_devices", 4)
+import jaxml, numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+mesh = Mesh(np.array(jax.devices()), ("rows",))
+X = np.random.default_rng(0).normal(size=(200, 3)).astype("f4")
+y = (X[:, 0] + np.sin(40 * X[:, 1]) > 0).astype("f4")
+options = {"rates": [0.1, 0.3], "steps": 9, "grid": {"momentum": [0, 0.5]}, "every": 4}
+
+def of_cost(build, rows=X, mesh=None, **more):
+    J = build(rows, y, lam=2.0, mesh=mesh)
+    return jaxml.sweep(J, held_out=(X[:37], y[:37]), **options, **more)
+
+def of_function(data):
+    J = lambda theta, batch: ((batch[0] @ theta - batch[1]) ** 2).mean()
+    return jaxml.sweep(J, init=np.zeros(3, "f4"), data=data, held_out=(X[:37], y[:37]), **options)
+
+split = jax.device_put((X, y), NamedSharding(mesh, PartitionSpec("rows")))
+second = jax.device_put(X, jax.devices()[1])
+pairs = [
+    (of_cost(jaxml.logistic, mesh=mesh), of_cost(jaxml.logistic)),
+    (of_cost(jaxml.linear, mesh=mesh), of_cost(jaxml.linear)),
+    (of_cost(jaxml.linear, second, batch_size=20), of_cost(jaxml.linear, batch_size=20)),
+    (of_function(split), of_function((X, y))),
+]
+for moved, plain in pairs:
+    np.testing.assert_allclose([moved.costs, moved.held_out], [plain.costs, plain.held_out], 1e-5)
+assert pairs[-1][0].device == "4 × cpu"
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], check=True, env=os.environ | {"JAX_PLATFORMS": "cpu"}
+    )
