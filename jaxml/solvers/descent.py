@@ -74,7 +74,7 @@ def advance(problem: Problem, runs: Run, state: State, stretch: Stretch) -> tupl
         return _own(problem.held_out, run).mean_loss(theta, count)
 
     def measure(loss: Callable[[Run, Tree], Array], i: Array, thetas: Tree) -> Array:
-        def take(runs: Run, thetas: Tree) -> jax.Array:
+        def take(runs: Run, thetas: Tree) -> Array:
             return jax.vmap(loss)(runs, thetas).astype(dtype)
 
         def skip(runs: Run, thetas: Tree) -> jax.Array:

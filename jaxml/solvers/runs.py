@@ -17,7 +17,7 @@ from jaxml.solvers import descent
 from jaxml.solvers.descent import Problem, Records, Run, State, Stretch
 from jaxml.solvers.timetable import MiniBatches, Timetable
 
-LAST_MOVES = 4  # taken one at a time, to see whether each undoes the one before
+LAST_MOVES = 3  # taken one at a time, to see whether each undoes the one before
 
 
 class Settings(NamedTuple):
