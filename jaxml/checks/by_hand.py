@@ -9,6 +9,7 @@ from jaxml.models.family import Family
 from jaxml.objective.batch import Batch
 from jaxml.rows.block import Block, triangle
 from jaxml.rows.rows import Rows
+from jaxml.runtime.arrays import scattered
 from jaxml.solvers import newton
 
 # How far compressed rows may be from the real ones, relative to their size in any one direction.
@@ -61,7 +62,7 @@ def _is_faithful(compressed: Rows, rows: Rows) -> bool:
     R = R.reshape(-1, *R.shape[-2:])
     if R.shape[1] > R.shape[2]:  # it is read in fewer coordinates
         R = np.array([triangle(one) for one in R])
-    probe = np.broadcast_to(np.sin(1.0 + 2.4 * np.arange(R.shape[-1])), R.shape[:-1])
+    probe = np.broadcast_to(scattered(R.shape[-1]), R.shape[:-1])
     direction = newton.solve(R, probe)
     products = rows.on_host().reduce(_gram_times, direction[:, None], fits=len(R))
     returned = newton.solve(R.swapaxes(1, 2), products[:, 0])

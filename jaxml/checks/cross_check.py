@@ -16,6 +16,7 @@ from jaxml.results.gradient_check import GradientCheck
 from jaxml.rows.block import Block
 from jaxml.rows.rows import Rows
 from jaxml.runtime import hosts, plan
+from jaxml.runtime.arrays import scattered
 
 TOLERANCE = 1e-8  # of the size of the terms that each entry adds up
 
@@ -58,13 +59,20 @@ def check_elsewhere(J: Objective, beta: np.ndarray | None = None) -> GradientChe
     )
 
 
+def rule_out_the_formulas(J: Objective) -> None:
+    """The certificate goes by a built-in model's hand formulas. So before its refusal is blamed
+    on the data, raise GradientError if they are the cause."""
+    if J.family.hand_loss is not None:
+        check_elsewhere(J)
+
+
 def seeded_point(
     J: Objective, near: np.ndarray | None = None, batch: Batch | None = None
 ) -> np.ndarray:
     """A θ away from zero, in which every term has a like share of a z of ordinary size."""
     batch = J.batch() if batch is None else batch
     sizes = J.coordinates.term_sizes()
-    entries = np.sin(1.0 + 2.4 * np.arange(J.size))  # as good as random, and costs no generator
+    entries = scattered(J.size)
     point = (entries + np.sign(entries) / 2) / (J.size**0.5 * np.where(sizes > 0, sizes, 1))
     if J.family.is_quadratic:
         return point * (max(hosts.gather(abs(batch.rows.y).max(), batch.rows.place)) or 1.0)
@@ -145,7 +153,7 @@ def _users_sums(
     block: Block, derivative: HandFormula, beta: np.ndarray, nudge: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Σ w·e·x for a user's hand derivative e, and Σ w·e² with allowance for its rounding."""
-    x, y, w = block.x.reshape(block.x.shape[-2:]), block.y.ravel(), block.w.ravel()
+    x, y, w = block.matrix, block.y.ravel(), block.w.ravel()
     z = x @ beta
     errors, nudged, at_zero = (
         np.where(w > 0, derivative(at, y), 0.0) for at in (z, z + nudge, 0 * z)

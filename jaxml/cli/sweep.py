@@ -5,6 +5,7 @@ from argparse import Namespace
 import jaxml
 from jaxml.cli import loading, outputs, regression
 from jaxml.cli.flags import as_flags
+from jaxml.cli.optimizers import sweep_arguments, sweep_report
 
 
 def run(options: Namespace) -> None:
@@ -12,7 +13,7 @@ def run(options: Namespace) -> None:
     rows = loading.read(options)
     J, title, about = regression.build(options, rows, options.lam, default_scale="range")
     rates = None if options.rates is None else [rate for some in options.rates for rate in some]
-    result = jaxml.sweep(J, rates, steps=options.steps)
+    result = jaxml.sweep(J, rates, steps=options.steps, **sweep_arguments(options))
     if options.out:
         rows.notes.append(
             outputs.picture(options.out, "sweep.png", lambda ax: jaxml.plot.sweep(result, ax=ax))
@@ -24,4 +25,5 @@ def run(options: Namespace) -> None:
         "stable_rate": result.stable_rate,
         "costs": result.costs[:, -1],
     }
+    facts |= sweep_report(options, result)
     outputs.report(options, f"{title}\n{as_flags(str(result))}", facts | about, rows.notes)

@@ -65,17 +65,21 @@ class Coordinates(NamedTuple):
         """Orthonormal directions of β that leave θ at zero for every term not marked as `kept`."""
         if self.to_basis.mix.ndim == 1:
             return np.eye(len(kept))[:, kept]
-        columns = self.to_basis.mix[:, kept]
-        # Householder QR is accurate in every row if the largest rows come first.
-        order = np.argsort(-abs(columns / abs(columns).max(0)).max(1), kind="stable")
-        span = np.empty(columns.shape)
-        span[order] = np.linalg.qr(columns[order])[0]
+        span = graded_qr(self.to_basis.mix[:, kept])[0]
         return span * np.where(span[0, 0] < 0, -1, 1)  # so that an intercept stays itself
 
 
-def moved_terms(features: Features, norms: np.ndarray, directions: np.ndarray) -> np.ndarray:
+def graded_qr(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Q and R, accurate in every row however the rows differ in size: the largest go first."""
+    order = np.argsort(-abs(columns / abs(columns).max(0)).max(1), kind="stable")
+    Q = np.empty(columns.shape)
+    Q[order], R = np.linalg.qr(columns[order])
+    return Q, R
+
+
+def moved_terms(features: Features, directions: np.ndarray) -> np.ndarray:
     """Which raw coefficients change along any of the `directions`, which are columns over β."""
-    parts = abs(directions.T) * np.where(norms > 0, norms, 1)
+    parts = abs(directions.T)
     cleaned = np.where(parts > 1e-8 * parts.max(1, keepdims=True), directions.T, 0)
     to_raw = features.to_raw()
     without_cancelling = Map(mix=abs(to_raw.mix), offset=abs(to_raw.offset))(abs(cleaned))

@@ -30,6 +30,8 @@ class Fit:
     device: str
     rate: float | None = None  # descend's
     note: str = ""
+    steps: np.ndarray | None = None  # descend's: the steps that `costs` and `path` hold
+    held_out: np.ndarray | None = None  # and the held-out rows' mean loss at each
 
     def _model(self) -> Model:
         if self.model is None:
@@ -79,11 +81,14 @@ class Fit:
         if self.model:
             header, values = ["term", "coefficient"], self.coefficients
         else:
-            from jax.tree import leaves  # so that predicting needs no JAX
+            import jax.numpy as jnp  # here, so that predicting needs no JAX
+            from jax import tree
 
-            header, values = ["entry", "theta"], np.hstack([*map(np.ravel, leaves(self.theta))])
+            arrays = [leaf for leaf in tree.leaves(self.theta) if hasattr(leaf, "dtype")]
+            floats = [leaf.ravel() for leaf in arrays if jnp.issubdtype(leaf.dtype, np.floating)]
+            header, values = ["entry", "theta"], np.concatenate(floats, dtype=float)
         how = "Fit" if self.rate is None else f"Descent at rate {self.rate:.6g}"
-        steps = count(len(self.costs) - 1, "step")
+        steps = count(len(self.costs) - 1 if self.steps is None else int(self.steps[-1]), "step")
         return lines(
             f"{how}: {self.status} after {steps}, J = {self.cost:.6g}",
             table(header, zip(self.names, values, strict=True)),

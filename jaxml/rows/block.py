@@ -43,6 +43,11 @@ class Block(NamedTuple):
             return np.array(grams).reshape(*fits, terms, terms)
         return (x.swapaxes(-1, -2) * factors[..., None, :]) @ x
 
+    @property
+    def matrix(self) -> Array:
+        """x as (rows, terms), in a block of one set."""
+        return self.x.reshape(self.x.shape[-2:])
+
     def within(self, span: Array | None) -> "Block":
         """The block in other coordinates: x @ span."""
         return self if span is None else self._replace(x=self.x @ span)

@@ -117,7 +117,7 @@ class Rows:
     def typical_y(self) -> float:
         """The median of a few targets, the same on every host."""
         some = slice(0, self.length, max(self.length // 31, 1))
-        y = self.y[..., some] if self.picked is None else self.y[self.picked[some]]
+        y = self.y[..., some] if self.picked is None else self.y[..., self.picked[some]]
         return hosts.gather(float(np.sort(y, axis=None)[y.size // 2]), self.place)[0]
 
     def on_host(self) -> "Rows":

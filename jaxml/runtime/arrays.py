@@ -34,6 +34,11 @@ def plus_diagonal(matrices: Array, entries: Array) -> Array:
     return matrices + entries[..., None] * np.eye(matrices.shape[-1], dtype=matrices.dtype)
 
 
+def scattered(size: int) -> np.ndarray:
+    """Fixed numbers between −1 and 1 that are as good as random, and need no generator."""
+    return np.sin(1.0 + 2.4 * np.arange(size))
+
+
 def aligned_zeros(*shape: int) -> np.ndarray:
     """Zeros on a 64-byte boundary, which JAX's CPU device uses in place instead of copying."""
     size = math.prod(shape)

@@ -15,7 +15,7 @@ from jaxml.runtime.arrays import Array, epsilon, namespace
 
 
 class Frame(NamedTuple):
-    """Directions of β, as columns. Under a trace, columns of zeros keep both arrays square."""
+    """Directions of β, as columns. Under a trace, columns of zeros keep the shapes fixed."""
 
     span: Array  # β = span @ u, and J is well conditioned in u
     free: Array  # along these, the terms and the penalty change by no more than rounding
@@ -26,44 +26,57 @@ def whiten(batch: Batch, beta: Array | None = None) -> Frame:
     """The frame of the weighted rows or, at a given β, that of the Hessian there."""
     R = batch.rows.reduce(_triangle, batch.family.loss, beta, combine=triangle)
     R = R / batch.mass[0, 0] ** 0.5
-    xp, eps, identity = namespace(R), epsilon(R), np.eye(batch.terms, dtype=R.dtype)
+    xp, identity = namespace(R), np.eye(batch.terms, dtype=R.dtype)
     means, weight = xp.zeros_like(R[0]), 1.0
     if batch.intercept:  # R's first row holds the means, and the others the centred columns
         weight = abs(R[0, 0])
         means = xp.where((weight > 0) & (identity[0] == 0), R[0] / R[0, 0], 0)
     centring = identity - identity[:, :1] * means
-    stack = xp.nan_to_num(xp.concatenate([batch.penalty.root(), R @ centring]))
+    centred = xp.nan_to_num(xp.concatenate([batch.penalty.root(), R @ centring]))
 
-    noise = weight * batch.noise + 50 * eps * xp.linalg.norm(R, axis=0)
-    spreads = xp.linalg.norm(stack, axis=0)
+    # A term that varies by no more than its rounding is free by itself.
+    noise = weight * batch.noise + 50 * epsilon(R) * xp.linalg.norm(R, axis=0)
+    spreads = xp.linalg.norm(centred, axis=0)
     varies = spreads > noise
     spreads = xp.where(varies, spreads, 1)
-    _, sizes, turn = xp.linalg.svd(xp.where(varies, stack / spreads, 0), full_matrices=False)
-    seen = sizes > abs(turn) @ xp.where(varies, noise / spreads, 0) + 50 * eps * sizes[0]
-    directions = centring @ (turn / spreads).T
-    turned = centring @ xp.where(varies, turn / spreads, 0).T / xp.where(seen, sizes, np.inf)
+    standardising = xp.where(varies, 1 / spreads, 0)
+    axes, sizes, is_seen = _principal_axes(centred * standardising, noise * standardising, varies)
+    axes = centring @ (standardising[:, None] * axes)
+    free = xp.hstack([xp.where(is_seen, 0, axes), xp.where(varies, 0, centring)])
 
     # Leave good coordinates alone: turning would smear one column's stray value over the others.
-    is_good = (xp.sum(sizes > 1e-3) == varies.sum()) & (seen.sum() == varies.sum())
-    is_good &= xp.all(~varies | (weight * abs(means) < 10 * spreads))
-    span = xp.where(is_good, identity * xp.where(varies, 1 / spreads, 0), turned)
-    free = xp.where(seen, 0, directions)
+    is_good = xp.all(is_seen & (sizes > 1e-3))
+    is_good &= xp.all(weight * abs(means) * standardising < 10)
+    span = xp.where(is_good, identity * standardising, axes / xp.where(is_seen, sizes, np.inf))
     if xp is np:
-        span, free = span[:, span.any(0)], free[:, ~seen]
+        span, free = span[:, span.any(0)], free[:, free.any(0)]
     return Frame(span=span, free=free, spreads=spreads)
+
+
+def _principal_axes(columns: Array, noise: Array, varies: Array) -> tuple[Array, Array, Array]:
+    """The SVD's axes and sizes for the unit columns that vary, and which rise above the noise.
+
+    Each other column gets a size that no real axis can have, so that it mixes with none, and then
+    an axis of zeros.
+    """
+    xp, apart = namespace(columns), 2 * len(varies) ** 0.5
+    marked = xp.concatenate([columns, xp.diag(xp.where(varies, 0, apart)).astype(columns.dtype)])
+    _, sizes, turn = xp.linalg.svd(marked, full_matrices=False)
+    is_real = sizes < 0.75 * apart
+    axes = xp.where(is_real & varies[:, None], turn.T, 0)
+    largest = xp.where(is_real, sizes, 0).max()
+    return axes, sizes, sizes > noise @ abs(axes) + 50 * epsilon(columns) * largest
 
 
 def is_free(batch: Batch, directions: Array) -> Array:
     """Whether the directions really change no row, by multiplying them out on levelled rows.
 
-    One heavy or stray row can make the others look like rounding, and their directions free.
+    One heavy or stray row can make the others look like rounding, and so can a vast penalty.
     """
     xp, eps = namespace(directions), epsilon(directions)
     moves, squares, count = batch.rows.level().reduce(_extent, directions)
-    root = batch.penalty.root()
-    moved = xp.sqrt(moves / count + ((root @ directions) ** 2).sum(0))
-    sizes = xp.sqrt(squares / count + (root**2).sum(0))
-    return xp.all(moved <= (4 * batch.noise + eps**0.57 * sizes) @ abs(directions))
+    allowed = 4 * batch.noise + eps**0.57 * xp.sqrt(squares / count)  # 1e-9 of a term's size
+    return xp.all(xp.sqrt(moves / count) <= allowed @ abs(directions))
 
 
 def smallest(beta: np.ndarray, frame: Frame, intercept: bool) -> np.ndarray:
@@ -88,9 +101,9 @@ def _triangle(block: Block, loss: Loss, beta: Array | None) -> Array:
         z = block.times(beta)
         rows = loss.derivatives(z, block.y, block.w)
         weights = weights * (abs(rows.curvature) + firmness(rows, z))
-    return triangle(block.x.reshape(block.x.shape[-2:]) * weights.reshape(-1, 1) ** 0.5)
+    return triangle(block.matrix * weights.reshape(-1, 1) ** 0.5)
 
 
 def _extent(block: Block, directions: Array) -> tuple[Array, Array, Array]:
-    x, w = block.x.reshape(block.x.shape[-2:]), block.w.ravel()
+    x, w = block.matrix, block.w.ravel()
     return w @ (x @ directions) ** 2, w @ x**2, w.sum()

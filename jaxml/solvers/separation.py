@@ -48,7 +48,7 @@ def fall_for_ever(block: Block, loss: Loss, beta: Array, moves: Array) -> Array:
 
 
 def _levelled_moves(block: Block, direction: Array) -> tuple[Array, Array]:
-    x = block.x.reshape(block.x.shape[-2:])
+    x = block.matrix
     x = namespace(x).where(block.w.reshape(-1, 1) > 0, x / row_lengths(x)[:, None], 0)
     return x, x @ direction
 

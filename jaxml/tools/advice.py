@@ -63,12 +63,12 @@ def unidentified(J: Objective, ending: Ending) -> np.ndarray:
         return J.penalties == 0
     if ending.free is None:
         return np.zeros(J.size, bool)
-    return moved_terms(J.features, J.coordinates.norms, ending.free)
+    return moved_terms(J.features, ending.free)
 
 
 def _separating_terms(J: Objective, direction: np.ndarray) -> list[str]:
     """Their names, the one that moves z most first."""
     coordinates, first = J.coordinates, int(J.features.intercept)
-    moved = moved_terms(J.features, coordinates.norms, direction[:, None])
+    moved = moved_terms(J.features, direction[:, None])
     shares = abs(coordinates.to_theta(direction)) * coordinates.term_sizes()
     return [J.names[j] for j in np.argsort(-shares, kind="stable") if moved[j] and j >= first]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxml.checks.cross_check import check_elsewhere, cross_check
+from jaxml.checks.cross_check import cross_check, rule_out_the_formulas
 from jaxml.objective.objective import Objective, concrete
 from jaxml.objective.plain import flat_point, plain_function
 from jaxml.results.errors import FitError
@@ -17,7 +17,7 @@ from jaxml.runtime.precision import precise
 from jaxml.solvers.local import local_minimum
 from jaxml.tools import advice, minima
 
-MOST_RECORDED = 200  # steps in a fit's path
+MOST_PATH_STEPS = 200  # steps in a fit's path
 
 
 @precise()
@@ -53,22 +53,24 @@ def fit_cost(
     batch, trail = J.batch()._replace(compressed=compressed).with_compression(), minima.Trail()
     if kept is None:
         ending = minima.solve_one(batch, start, trail)
-        betas = np.array([beta for _, beta in trail[:-1]] + [ending.beta.ravel()])
-        path, size, known = J.coordinates.to_theta(betas), J.size, ending.by_hand
     else:
         span = J.coordinates.span_of(kept)
         ending = minima.solve_one(batch.within(span), None, trail).out_of(span)
-        betas = np.array([span @ u for _, u in trail[:-1]] + [ending.beta.ravel()])
-        path, size, known = np.where(kept, J.coordinates.to_theta(betas), 0), kept.sum(), None
+        trail.out_of(span)
+    beta = ending.beta.ravel()
+    path = J.coordinates.to_theta(np.array([step for _, step in trail[:-1]] + [beta]))
+    if kept is not None:
+        path[:, ~kept] = 0  # not rounding
 
     check = None
     if ending.status == CONVERGED:
         solved = batch if ending.was_quick else J.batch()
-        check = cross_check(J, solved, betas[-1][None, None], known)
-    elif ending.status == SLOW and J.family.hand_loss is not None:
-        check_elsewhere(J)  # the certificate goes by the hand formulas, so they may be the cause
+        known = ending.by_hand if ending.was_quick and kept is None else None
+        check = cross_check(J, solved, beta[None, None], known)
+    elif ending.status == SLOW:
+        rule_out_the_formulas(J)
     costs = np.array([cost for cost, _ in trail[:-1]] + [ending.by_hand.cost.item()])
-    model = J.model(betas[-1].copy())
+    model = J.model(beta.copy())
     result = Fit(
         theta=path[-1].copy(),
         cost=float(costs[-1]),
@@ -79,7 +81,7 @@ def fit_cost(
         names=J.names,
         model=model if kept is None else model.keeping(kept),
         device=J.device,
-        note=advice.not_unique(ending, size),
+        note=advice.not_unique(ending, J.size if kept is None else kept.sum()),
     )
     if ending.status != CONVERGED:
         raise FitError(f"{ending.status}: {advice.why(J, ending)}", ending.status, result)
@@ -109,6 +111,6 @@ def _fit_function(function: Any, init: Any) -> Fit:
 
 def _shortened(steps: np.ndarray) -> np.ndarray:
     """The first steps and the last."""
-    if len(steps) <= MOST_RECORDED:
+    if len(steps) <= MOST_PATH_STEPS:
         return steps
-    return np.concatenate([steps[: MOST_RECORDED - 1], steps[-1:]])
+    return np.concatenate([steps[: MOST_PATH_STEPS - 1], steps[-1:]])

@@ -14,7 +14,7 @@ from jaxml.checks.by_hand import ByHand
 from jaxml.objective.batch import Batch
 from jaxml.results.statuses import CONVERGED, DIVERGED, SEPARATED, SLOW
 from jaxml.runtime import devices, plan, progress, threads
-from jaxml.solvers import careful, quick, separation, wide
+from jaxml.solvers import careful, graded, quick, separation, wide
 from jaxml.solvers.newton import State
 
 
@@ -74,6 +74,10 @@ class Trail(list[tuple[float, np.ndarray]]):
 
     def note(self, cost: float, beta: np.ndarray) -> None:
         self.append((cost, beta.ravel()))
+
+    def out_of(self, span: np.ndarray) -> None:
+        """Turn the steps of a run over u into β = span @ u."""
+        self[:] = [(cost, span @ u) for cost, u in self]
 
     def note_state(self, state: State) -> None:
         self.note(state.cost.item(), state.x)
@@ -167,6 +171,15 @@ def _go_on(batch: Batch, start: np.ndarray, trail: Trail, took_shortcut: bool) -
         trail.clear()
         if ending := _certified(batch, quick.exactly(batch, start, trail.note_state)):
             return ending
+    ending = _carefully(batch, start, trail)
+    if ending.status == SLOW and (regraded := graded.regraded(batch)):
+        inside, span = regraded
+        ending = _carefully(inside, start @ span, trail).out_of(span)
+        trail.out_of(span)
+    return ending
+
+
+def _carefully(batch: Batch, start: np.ndarray, trail: Trail) -> Ending:
     trail.clear()
     ending = None
     for proposal in careful.proposals(batch, start, trail.note):
@@ -210,10 +223,10 @@ def _in_span(batch: Batch, span: np.ndarray, start: np.ndarray, trail: Trail) ->
     if start.any() and not batch.family.is_convex:
         z = batch.rows.block().times(start).ravel()
         u[0, 0] = np.linalg.lstsq(inside.rows.x.reshape(len(z), -1), z)[0]
-    steps = Trail()
-    ending = _certified(inside, quick.exactly(inside, u, steps.note_state))
-    ending = ending or _go_on(inside, u, steps, took_shortcut=False)
-    trail.extend((cost, span @ point) for cost, point in steps)
+    ending = _certified(inside, quick.exactly(inside, u, trail.note_state))
+    if ending is None:
+        ending = _carefully(inside, u, trail)
+    trail.out_of(span)
 
     ending = ending.out_of(span)
     found = by_hand.evaluate(batch, ending.beta)

@@ -1,10 +1,11 @@
 """`minimizer`: the exact minimum as a function for JAX to transform."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxml import costs
 from jaxml.checks import certificate
@@ -17,7 +18,14 @@ from jaxml.solvers.newton import Rule, State
 from jaxml.tools.minima import require_room
 
 MOST_STEPS = 2000
-MOST_REFUSALS = 120  # enough for a stray value of 1e40 to creep into place
+MOST_PROPOSALS = 120  # enough for a stray value of 1e40 to creep into place
+
+
+class _Run(NamedTuple):
+    state: State
+    steps: Any  # the last three are traced scalars
+    proposals: Any
+    is_minimum: Any
 
 
 def minimizer(J: Objective) -> jax.Array:
@@ -73,28 +81,27 @@ def _minimum(batch: Batch) -> tuple[Array, jax.Array]:
     inside, span = batch.within(frame.span), frame.span
     rule = Rule(is_convex=batch.family.is_convex, tolerance=epsilon(span) ** 1.25)
 
-    def step(run: tuple[State, Array]) -> tuple[State, Array]:
-        state, steps = run
-        return newton.advance(state, inside.evaluate(state.trial, hessian=True), rule), steps + 1
+    def step(run: _Run) -> _Run:
+        trial = inside.evaluate(run.state.trial, hessian=True)
+        return run._replace(state=newton.advance(run.state, trial, rule), steps=run.steps + 1)
 
-    def is_running(run: tuple[State, Array]) -> Array:
-        state, steps = run
-        return state.running.all() & (steps < MOST_STEPS)
+    def is_running(run: _Run) -> Array:
+        return run.state.running.all() & (run.steps < MOST_STEPS)
 
-    def propose(attempt: Any) -> Any:
-        """Run until Newton's method stops, and ask the certificate."""
-        state, steps, refusals, _ = attempt
-        state = state._replace(running=jnp.ones_like(state.running))
-        state, steps = jax.lax.while_loop(is_running, step, (state, steps))
-        beta = state.answer @ span.T
+    def propose(run: _Run) -> _Run:
+        """Go on until Newton's method stops, and ask the certificate."""
+        resumed = run.state._replace(running=np.ones((1, 1), bool))
+        run = jax.lax.while_loop(is_running, step, run._replace(state=resumed))
+        beta = run.state.answer @ span.T
         cost, gradient, _ = batch.evaluate(beta)
-        is_minimum = certificate.is_minimum_in_frame(batch, beta, gradient, abs(cost), frame)
-        return state, steps, refusals + 1, is_minimum.all()
+        there = frame if batch.family.is_quadratic else rank.whiten(batch, beta)
+        is_minimum = certificate.is_minimum_in_frame(batch, beta, gradient, abs(cost), there)
+        return run._replace(proposals=run.proposals + 1, is_minimum=is_minimum.all())
 
-    def is_refused(attempt: Any) -> Array:
-        _, steps, refusals, is_minimum = attempt
-        return ~is_minimum & (steps < MOST_STEPS) & (refusals < MOST_REFUSALS)
+    def is_refused(run: _Run) -> Array:
+        return ~run.is_minimum & (run.steps < MOST_STEPS) & (run.proposals < MOST_PROPOSALS)
 
-    first = newton.begin(namespace(span).zeros((1, 1, batch.terms), span.dtype)), 0, 0, False
+    start = newton.begin(namespace(span).zeros((1, 1, batch.terms), span.dtype))
+    first = _Run(state=start, steps=np.int32(0), proposals=np.int32(0), is_minimum=np.False_)
     state, _, _, is_minimum = jax.lax.while_loop(is_refused, propose, first)
     return span, jnp.where(is_minimum, state.answer[0, 0], jnp.nan)

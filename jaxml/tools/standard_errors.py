@@ -70,7 +70,7 @@ def errors_of(J: Objective, result: Fit, robust: bool = False) -> np.ndarray:
     reach = along / sizes[is_curved] @ axes[:, is_curved].T  # the raw coefficients of H⁻¹
     errors = np.sqrt(np.maximum(np.vecdot(reach @ variance, reach), 0) / J.mass)
     free = np.hstack([frame.free, span @ axes[:, ~is_curved]])
-    return np.where(moved_terms(J.features, J.coordinates.norms, free), np.nan, errors)
+    return np.where(moved_terms(J.features, free), np.nan, errors)
 
 
 def _sums(block: Block, loss: Loss, beta: Array, span: Array) -> tuple[Array, Array]:
