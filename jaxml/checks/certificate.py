@@ -274,4 +274,6 @@ def _count_moves(
     z = block.times(beta)
     ahead = z + np.sign(moves) * 2 * abs(z).clip(5)
     still_falls = loss.derivatives(ahead, block.y, block.w).slope.ravel() * moves < 0
-    return np.count_nonzero(is_moved & still_falls), np.count_nonzero(is_moved & ~(fall >= 0))
+    return np.count_nonzero(is_moved & (fall > 0) & still_falls), np.count_nonzero(
+        is_moved & ~(fall >= 0)
+    )

@@ -95,11 +95,12 @@ def _newton(
         return origin, np.zeros_like(origin), batch.evaluate(origin).cost.item()
     evaluate = quick.with_hessians(batch, span)
     resolution = float(np.linalg.norm(frame.spreads * origin))  # u cannot refine β past its digits
-    state = newton.run(
-        lambda u: evaluate(origin + u @ span.T),
-        newton.begin(np.zeros((1, 1, span.shape[1]))),
-        Rule(is_convex=batch.family.is_convex, tolerance=tolerance, resolution=resolution),
-        steps,
-        on_move and (lambda state: on_move(state.cost.item(), origin + state.x @ span.T)),
-    )
+    rule = Rule(is_convex=batch.family.is_convex, tolerance=tolerance, resolution=resolution)
+
+    def note(state: newton.State) -> None:
+        if on_move is not None:
+            on_move(state.cost.item(), origin + state.x @ span.T)
+
+    start = newton.begin(np.zeros((1, 1, span.shape[1])))
+    state = newton.run(lambda u: evaluate(origin + u @ span.T), start, rule, steps, note)
     return origin + state.answer @ span.T, np.nan_to_num(state.step @ span.T), state.cost.item()

@@ -45,7 +45,7 @@ def whiten(batch: Batch, beta: Array | None = None) -> Frame:
     free = xp.hstack([xp.where(is_seen, 0, axes), xp.where(varies, 0, centring)])
 
     # Leave good coordinates alone: turning would smear one column's stray value over the others.
-    is_good = xp.all(is_seen & (sizes > 1e-3))
+    is_good = xp.all(is_seen & (sizes > epsilon(R) ** 0.19))  # 1e-3 in float64
     is_good &= xp.all(weight * abs(means) * standardising < 10)
     span = xp.where(is_good, identity * standardising, axes / xp.where(is_seen, sizes, np.inf))
     if xp is np:

@@ -1,11 +1,13 @@
 """What the certificate refuses: faults planted in each shortcut, and input that defeats one."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from answers import MODELS, cost, newton, row_loss, sample, with_ones
+import statsmodels.api as sm
+from answers import MODELS, cost, exact_polynomial, newton, row_loss, sample, with_ones
 from numpy.testing import assert_allclose
 from paths import forced
-from sklearn.datasets import load_breast_cancer, load_diabetes
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris
 
 import jaxml
 from jaxml.checks import certificate
@@ -224,3 +226,66 @@ def test_a_fold_with_one_class_says_so_and_advises_no_penalty():
         with pytest.raises(jaxml.FitError, match="only one class") as caught:
             jaxml.cross_validate(J, lams)
         assert "Set lam" not in str(caught.value)
+
+
+@pytest.mark.parametrize("amount, lam", [(1e7, 1.0), (999_999_999, 1.0), (1.0, 1e-12)])
+def test_a_penalised_rare_column_that_the_subset_misses(amount, lam):
+    X, y = sample("logistic", 30_000)
+    rare = np.flatnonzero(y)[[5, 2001, 9003]]
+    X[:, 2], X[rare, 2] = 0, amount
+    fit = jaxml.fit(jaxml.logistic(X, y, lam=lam))
+    pull = amount * np.sum(1 / (1 + np.exp(fit.decision(X[rare]))))  # what the penalty balances
+    assert_allclose(pull, lam * fit.theta[3], rtol=1e-4)
+
+
+@pytest.mark.parametrize("stray", [1e15, 1e20, 1e36])
+def test_a_stray_target_with_its_own_column_leaves_the_other_coefficients(stray):
+    X, y = sample("linear", 30_000, 2)
+    expected = newton("linear", X[1:], y[1:])
+    y[0] = stray
+    fit = jaxml.fit(jaxml.linear(np.c_[X, np.arange(30_000) == 0], y))
+    assert_allclose(fit.coefficients[:3], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("degree", [8, 12, 16])
+def test_a_ridge_polynomial_in_years(degree):
+    t, y = sample("linear", 80, 1)
+    years = 1980 + 10 * t[:, 0]
+    fit = jaxml.fit(jaxml.linear(years, y, degree=degree, lam=1))
+    fitted = exact_polynomial(years, y, range(degree + 1), 1.0)[1]
+    assert_allclose(fit.predict(years), fitted, atol=1e-6)
+    assert "not unique" not in str(fit)
+
+
+def test_empty_cells_of_an_interaction_beside_other_ties():
+    for seed in range(25):
+        random = np.random.default_rng(seed)
+        X = {
+            "a": 50 + random.normal(size=60),
+            "g": random.choice(list("pqrst"), 60, p=[0.5, 0.3, 0.14, 0.03, 0.03]),
+            "k": random.choice(list("uvw"), 60),
+        }
+        y = random.normal(size=60)
+        J = jaxml.linear(X, y, degree=2)
+        terms = J.rows.block().x
+        assert_allclose(jaxml.fit(J).decision(X), terms @ np.linalg.lstsq(terms, y)[0], atol=1e-9)
+
+
+def test_a_loss_with_a_flat_part_has_a_minimum_where_one_that_fades_has_none():
+    X, species = load_iris(return_X_y=True)
+    side = np.where(species == 0, 1.0, -1.0)
+    hinge = jaxml.fit(jaxml.custom(lambda z, y: jnp.maximum(0, 1 - y * z) ** 2, X, side))
+    assert hinge.cost < 1e-20 and (side * hinge.decision(X)).min() > 1 - 1e-9
+    tube = jaxml.custom(lambda z, y: jnp.maximum(abs(z - y) - 5, 0) ** 2, X, 20 + X[:, 0])
+    assert jaxml.fit(tube).cost < 1e-20
+    fading = jaxml.custom(lambda z, y: jnp.exp(-y * z), X, side)
+    with pytest.raises(jaxml.FitError, match="separated"):
+        jaxml.fit(fading)
+    with pytest.raises(jaxml.FitError):
+        jaxml.fit(fading, init=[2.5e4, 0, 0, -1e4, 0])  # every row's loss has underflowed there
+
+
+def test_minimizer_in_float32_on_longley():
+    table = sm.datasets.longley.load_pandas()
+    J = jaxml.linear(table.exog, table.endog, intercept=False)
+    assert_allclose(jaxml.minimizer(J), sm.OLS(table.endog, table.exog).fit().params, rtol=2e-3)
