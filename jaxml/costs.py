@@ -1,8 +1,10 @@
 """The costs, in jax.numpy. Every update in the package comes from autodiff of something here."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -23,7 +25,7 @@ def log_loss(z: Array, y: Array) -> Array:
     u = (1 - 2 * label) * z
     # Unlike maximum and abs, where has the right slope at u = 0, and unlike jax.nn.softplus it
     # keeps the second derivative far from zero.
-    softplus = jnp.where(u > 0, u, 0) + jnp.log1p(jnp.exp(jnp.where(u > 0, -u, u)))
+    softplus = jnp.where(u > 0, u, 0) + log1p(jnp.exp(jnp.where(u > 0, -u, u)))
     return softplus + (label - y) * z  # adds zero, but gives the right derivative in y
 
 
@@ -47,3 +49,19 @@ def squared_distance(x: Array, mu: Array, axis: int = -1) -> Array:
 def distortion(mu: Array, x: Array, w: Array, nearest: Array) -> Array:
     """m·J(μ) = Σ w·minₖ ‖x − μₖ‖², given each row's k: differentiating min would split a tie."""
     return jnp.sum(w * squared_distance(x, mu.at[nearest].get(mode="promise_in_bounds")))
+
+
+@jax.custom_jvp
+def _log1p_by_series(t: Array) -> Array:
+    """log(1 + t) = 2 (s + s³/3 + s⁵/5 + …) with s = t / (2 + t), for t from 0 to 1."""
+    is_halved = t > math.sqrt(2) - 1  # then ten terms give all digits of log((1 + t) / 2)
+    s = jnp.where(is_halved, t - 1, t) / jnp.where(is_halved, t + 3, t + 2)
+    series = 2 / 19
+    for power in range(17, 0, -2):
+        series = 2 / power + s * s * series
+    return jnp.where(is_halved, math.log(2), 0) + s * series
+
+
+_log1p_by_series.defjvps(lambda tangent, _, t: tangent / (1 + t))
+# JAX 0.10 takes float64 logarithms one at a time, which would be over half of a large sweep.
+log1p = _log1p_by_series if jax.__version_info__ < (0, 11) else jnp.log1p

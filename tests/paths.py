@@ -28,7 +28,6 @@ PATHS = {
     "compiled blocks": [
         (plan, "solver_sample", third),
         (plan, "worth_compiling", lambda *_: True),
-        (plan, "compiled_block_rows", lambda *_: 32),
     ],
     "threads": [(plan, "block_rows", lambda *_: 16), (plan, "worth_copying", lambda *_: False)],
     "careful": [(quick, "propose", nonsense), (quick, "exactly", nonsense)],

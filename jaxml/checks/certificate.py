@@ -31,6 +31,7 @@ from jaxml.solvers.rank import Frame
 # Each limit is a power of the floats' spacing; the comments give it for float64.
 LEFT_TO_GAIN = 0.77  # 1e-12 of J
 MOST_MOVE = 0.32  # 1e-5 of 1 + |z|: far inside the ½ that the proof needs, wherever D > 0
+SATURATED = 750  # past this |z|, e⁻ᶻ is exactly zero, and a row need only stay out there
 MOST_ROUNDING = 0.2  # in a move of z, itself and not a power: the true move is then below ½
 LEAST_EIGENVALUE = 0.5  # 1e-8, of H at a unit diagonal: rounding in g is then of no account
 LEAST_IN_A_FRAME = 0.75  # 2e-12; there, rounding in g is measured instead
@@ -222,7 +223,8 @@ def _rounding(block: Block, loss: Loss, beta: Array) -> tuple[Array, Array]:
 
 
 def _allowed_move(block: Block, beta: Array) -> Array:
-    return epsilon(beta) ** MOST_MOVE * (1 + abs(block.times(beta)))
+    sizes = abs(block.times(beta))
+    return (1 + sizes) * namespace(beta).where(sizes > SATURATED, 1e-2, epsilon(beta) ** MOST_MOVE)
 
 
 def _largest_excess(block: Block, excess: Array) -> Array:

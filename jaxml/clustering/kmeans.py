@@ -39,7 +39,7 @@ def kmeans(
     `scale` is None, "range" or "std". `mesh` spreads the rows over devices; if it spans
     processes, each passes its own rows.
 
-    >>> kmeans([0, 1, 10, 12, 14], 2, init=[0, 10]).centroids.tolist()
+    >>> jaxml.kmeans([0, 1, 10, 12, 14], 2, init=[0, 10]).centroids.tolist()
     [[0.5], [12.0]]
     """
     place = devices.place_of(X, mesh)

@@ -63,7 +63,7 @@ class Batch(NamedTuple):
         if hessian:
             loss, slopes, grams = self.rows.reduce(_second_order, *arguments, fits=self.gram_width)
             hessians = penalty.added_to(grams / self.mass[..., None, None])
-        elif self.rows.is_on_host and plan.worth_compiling(self.rows.length, self.fits):
+        elif self.rows.is_on_host and plan.worth_compiling(self.rows.length, self.terms, self.fits):
             loss, slopes = self.rows.reduce(_first_order, *arguments, fits=self.fits, compiled=True)
         else:
             loss, slopes = self.rows.reduce(_first_order, *arguments, fits=self.fits)

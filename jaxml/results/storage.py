@@ -14,8 +14,9 @@ def load(path: FilePath) -> Model | Centroids:
     It runs no code from the file and does not import JAX. A damaged, foreign or newer file raises
     ValueError.
 
-        fit.save("flats.json")
-        jaxml.load("flats.json").predict(X)
+    >>> jaxml.fit(jaxml.linear([1, 2, 3], [3, 5, 7])).save("line.json")
+    >>> jaxml.load("line.json").predict([10]).round(9)
+    array([21.])
     """
     name = os.fspath(path)
     try:

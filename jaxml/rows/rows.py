@@ -77,24 +77,26 @@ class Rows:
         as NumPy's. It holds about `fits` numbers for each row. On the host it runs in NumPy
         unless it is to be `compiled`.
         """
+        how = programs.Static((function, fits, combine))
         if not self.is_on_host:
-            how = programs.Static((function, fits, combine))
             found = programs.call(_reduce_resident, how, self.resident(), arguments)
             return jax.tree.map(np.asarray, found)
 
         def merge(first: Result, second: Result) -> Result:
             return jax.tree.map(combine, first, second)
 
-        if compiled and not self.is_stacked:
-            block_rows = plan.compiled_block_rows(self.x.shape[-1], fits)
-            on_block = functools.partial(self._compiled, function, arguments, block_rows)
-        else:
-            block_rows = self.length if self.is_stacked else plan.block_rows(self.x.shape[-1], fits)
+        def on_block(rows: slice) -> Result:
+            return function(self.block(rows), *arguments)
 
-            def on_block(rows: slice) -> Result:
-                return function(self.block(rows), *arguments)
+        def on_stretch(rows: slice) -> Result:
+            found = programs.call(_reduce_resident, how, self._in_place(rows), arguments)
+            return jax.tree.map(np.asarray, found)
 
-        if self.length <= block_rows:
+        block_rows = self.length if self.is_stacked else plan.block_rows(self.x.shape[-1], fits)
+        if compiled and self._is_padded:
+            padded = len(self.w)
+            own = threads.reduce_blocks(on_stretch, merge, padded, plan.rows_for_each_call(padded))
+        elif self.length <= block_rows:
             own = on_block(slice(0, self.length))
         else:
             own = threads.reduce_blocks(on_block, merge, self.length, block_rows)
@@ -227,17 +229,24 @@ class Rows:
         x, y, w, counts = self._arrays(slice(0, self.length))
         return replace(self, x=x, y=y, w=w, counts=counts, picked=None, by_numpy=True, sent={})
 
-    def _compiled(
-        self, function: Callable[..., Result], arguments: Any, block_rows: int, rows: slice
-    ) -> Result:
+    @property
+    def _is_padded(self) -> bool:
+        """Whether the arrays are a cost's own, whose length halves evenly many times."""
+        padded = len(self.w)
+        return self.picked is None and not self.is_stacked and padded == plan.padded_rows(padded)
+
+    def _in_place(self, rows: slice) -> ResidentRows:
+        """A stretch of the host's arrays, for a compiled pass in blocks that fit a core's cache."""
         x, y, w, counts = self._arrays(rows)
-        if missing := block_rows - len(x):  # the last block: pad it, to need no second program
-            x = np.pad(x, ((0, missing), (0, 0)))
-            y, w = np.pad(y, (0, missing), "edge"), np.pad(w, (0, missing))
-            counts = None if counts is None else np.pad(counts, ((0, 0), (0, missing)))
-        how = programs.Static((function, self.levelled))
-        found = programs.call(_on_block, how, (x, y, w, counts, self.basis), arguments)
-        return jax.tree.map(np.asarray, found)
+        return ResidentRows(
+            x=x,
+            y=y,
+            w=w,
+            counts=counts,
+            basis=self.basis,
+            levelled=self.levelled,
+            block_numbers=plan.lane_block_numbers(),
+        )
 
     def _key(self, name: str) -> tuple[Any, ...]:
         place = devices.mesh_of(self.place) or devices.first_device(self.place)
@@ -287,9 +296,3 @@ def _gather(x: Array, index: Array) -> Array:
 def _reduce_resident(how: Any, rows: ResidentRows, arguments: Any) -> Any:
     function, fits, combine = how
     return rows.reduce(function, *arguments, fits=fits, combine=combine)
-
-
-def _on_block(how: Any, arrays: Any, arguments: Any) -> Any:
-    function, levelled = how
-    x, y, w, counts, basis = arrays
-    return function(assemble(x, y, w, counts, basis, levelled), *arguments)

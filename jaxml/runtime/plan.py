@@ -38,11 +38,6 @@ def block_rows(terms: int, fits: int = 1) -> int:
     return power_of_two_below(max(rows, fewest))
 
 
-def compiled_block_rows(terms: int, fits: int) -> int:
-    """The same where the function of a block is compiled."""
-    return max(power_of_two_below(CPU_BLOCK // 2 // (terms + fits)), 256)
-
-
 def loss_length(numbers: int) -> int:
     """How many z the compiled loss takes at a time. Three lengths serve all data."""
     if numbers <= 2048:
@@ -58,9 +53,9 @@ def padded_rows(rows: int) -> int:
     return unit * math.ceil(rows / unit)
 
 
-def worth_compiling(rows: int, fits: int) -> bool:
-    """Whether passes on the host repay a tenth of a second spent compiling their block."""
-    return fits >= 8 and rows * fits >= 2**21
+def worth_compiling(rows: int, terms: int, fits: int) -> bool:
+    """Whether passes on the host repay a tenth of a second spent compiling them."""
+    return rows * (fits + terms // 8) >= 2**21
 
 
 def worth_compressing(rows: int, terms: int, passes: int) -> bool:
@@ -74,9 +69,10 @@ def worth_copying(rows: int, terms: int) -> bool:
     return rows * terms <= 8 * MOST_STACKED
 
 
-def worth_blas_threads(terms: int) -> bool:
-    """Whether one Hessian is large enough for BLAS to share its factorisation among cores."""
-    return terms > 400
+def worth_holding_blas(rows: int, terms: int) -> bool:
+    """Whether to hold BLAS to one thread. It leaves tiny products alone by itself, and shares a
+    large Hessian's factorisation well."""
+    return rows * terms > NUMPY_BLOCK // 4 and terms <= 400
 
 
 def worth_pairing(terms: int, fits: int) -> bool:

@@ -66,9 +66,9 @@ def in_blocks(function: Callable[[slice], Result], rows: int, width: int) -> lis
     return reduce_blocks(lambda block: [function(block)], list.__iadd__, rows, block_rows)
 
 
-def blas_for(terms: int) -> AbstractContextManager[None]:
-    """As many of BLAS's threads as suit matrices of terms × terms."""
-    return nullcontext() if plan.worth_blas_threads(terms) else one_blas_thread()
+def blas_for(rows: int, terms: int) -> AbstractContextManager[None]:
+    """As many of BLAS's threads as suit products of such rows."""
+    return one_blas_thread() if plan.worth_holding_blas(rows, terms) else nullcontext()
 
 
 @contextmanager

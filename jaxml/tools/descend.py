@@ -41,8 +41,9 @@ def descend(
     With no rate it finds one that lowers J. The other arguments are those of `sweep`, whose run
     with this `seed` it repeats. Raises FitError if the run diverges.
 
-        run = jaxml.descend(J, 0.1, steps=100)
-        run.costs.shape, run.path.shape  # (101,), (101, J.size)
+    >>> run = jaxml.descend(jaxml.linear([1, 2, 3], [3, 5, 7]), 0.1, steps=100)
+    >>> run.costs.shape, run.path.shape
+    ((101,), (101, 2))
     """
     descents, rates = prepare(
         "descend",

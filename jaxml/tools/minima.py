@@ -90,9 +90,10 @@ def solve_one(batch: Batch, start: np.ndarray | None = None, trail: Trail | None
     if _is_wide(batch):
         return _in_span(batch, wide.row_span(batch), start, trail)
     require_room(batch.terms)
-    ending = _certified(batch, quick.propose(batch, start, trail.note_state))
-    if ending is None:
-        return _go_on(batch, start, trail, quick.takes_shortcut(batch))
+    with threads.blas_for(batch.rows.length, batch.terms):
+        ending = _certified(batch, quick.propose(batch, start, trail.note_state))
+        if ending is None:
+            return _go_on(batch, start, trail, quick.takes_shortcut(batch))
     return ending._replace(was_quick=True)
 
 
@@ -104,7 +105,10 @@ def solve(batch: Batch, start: np.ndarray | None = None, *, go_on: bool = True) 
     start = batch.zeros() + (0.0 if start is None else start)
     minima = Minima.before(start)
     is_wide = _is_wide(batch)
-    with progress.bar(batch.fits, "fits") as bar, threads.blas_for(batch.terms):
+    with (
+        progress.bar(batch.fits, "fits") as bar,
+        threads.blas_for(batch.rows.length * batch.fits, batch.terms),
+    ):
         if not is_wide:
             require_room(batch.terms)
             for piece in _pieces(batch):

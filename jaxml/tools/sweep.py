@@ -50,8 +50,9 @@ def sweep(
 
     The result's `costs` and `held_out` have shape (runs, recorded steps).
 
-        study = jaxml.sweep(J, [0.01, 0.1], grid={"momentum": [0, 0.9]}, held_out=(X_new, y_new))
-        study.best  # {"rate": 0.1, "momentum": 0.9}
+    >>> J = jaxml.linear([1, 2, 3], [3, 5, 7], scale="std")
+    >>> jaxml.sweep(J, [0.001, 0.5, 2.5]).statuses.tolist()
+    ['slow', 'converged', 'diverged']
     """
     descents, rates = prepare(
         "sweep",

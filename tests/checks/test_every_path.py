@@ -17,14 +17,15 @@ TRAPS = ["rare column", "rare reference", "stray value", "uneven weights", "sort
 
 def hostile(model, traps, seed):
     (X, y), random = sample(model, ROWS, 4, seed), np.random.default_rng([seed, 1])
-    w = np.ones(ROWS)
+    w, is_rare = np.ones(ROWS), np.zeros(ROWS, bool)
     if "chained" in traps:  # no pivot is small, but the condition number is 1e9
         X[:, 1:] = X[:, :3] + 1e-3 * X[:, 1:]
     if "rare column" in traps or "rare reference" in traps:
         is_rare = random.permutation(ROWS) < random.integers(1, 5)
         X[:, 3] = ~is_rare if "rare reference" in traps else is_rare
     if "stray value" in traps:
-        X[random.integers(ROWS), 0] = random.choice([999_999_999, -1e15, 1e36])
+        # Not in a rare level: alone there, it would need coefficients that cancel to 36 digits.
+        X[random.choice(np.flatnonzero(~is_rare)), 0] = random.choice([999_999_999, -1e15, 1e36])
     if "uneven weights" in traps:
         w = 10.0 ** random.choice([0, 3, 9], ROWS, p=[0.15, 0.15, 0.7])
     order = np.lexsort([X[:, 0], y]) if "sorted" in traps else np.arange(ROWS)

@@ -177,6 +177,8 @@ def _outputs(J: Any, parameters: Parameters, args: Sequence[Any], has_aux: bool)
 def _trace_J(outputs: OfFloats, floats: list[np.ndarray], x64: bool) -> widening.Program:
     try:
         return widening.trace(outputs, floats, x64=x64)
+    except jax.errors.UnexpectedTracerError as error:
+        raise ValueError("J closes over a traced value; call this outside jit and grad") from error
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise ValueError(
             "J must be written in jax.numpy, with jnp.where in place of `if`, so that JAX can"
