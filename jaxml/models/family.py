@@ -42,22 +42,25 @@ class Loss:
         if not isinstance(z, np.ndarray):
             return differentiate(self.on_rows(w), z, y)
         found = self._by_compiled_program(z, y)
-        return Derivatives(*(found if self.is_finite else np.where(w > 0, found, 0)))
+        if self.is_finite:
+            return Derivatives(*found)
+        return Derivatives(*(np.where(w > 0, part, 0) for part in found))
 
-    def _by_compiled_program(self, z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def _by_compiled_program(self, z: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
         """A function of z alone needs no program for each shape: it takes flat stretches."""
         length = plan.loss_length(z.size)
-        pairs = np.empty((2, length * -(-z.size // length)))
-        pairs[0, : z.size].reshape(z.shape)[...] = z
-        pairs[1, : z.size].reshape(z.shape)[...] = y
+        flat_z, flat_y = pairs = np.empty((2, length * -(-z.size // length)))
+        flat_z[: z.size].reshape(z.shape)[...] = z
+        flat_y[: z.size].reshape(z.shape)[...] = y
         pairs[:, z.size :] = 0
         program = programs.program(_stretch, (self, length))
         if z.size <= length:
-            found = np.asarray(program(self, pairs))
+            found = map(np.asarray, program(self, flat_z, flat_y))
         else:
-            parts = [program(self, part) for part in np.split(pairs, len(pairs[0]) // length, 1)]
-            found = np.concatenate(parts, axis=1)
-        return found[:, : z.size].reshape(3, *z.shape)
+            stretches = zip(flat_z.reshape(-1, length), flat_y.reshape(-1, length), strict=True)
+            parts = [program(self, *stretch) for stretch in stretches]
+            found = map(np.concatenate, zip(*parts, strict=True))
+        return [part[: z.size].reshape(z.shape) for part in found]
 
 
 def differentiate(loss: RowLoss, z: Array, y: Array) -> Derivatives:
@@ -72,9 +75,8 @@ def differentiate(loss: RowLoss, z: Array, y: Array) -> Derivatives:
     return Derivatives(value=value, slope=slope, curvature=curvature)
 
 
-def _stretch(loss: Loss, pairs: Array) -> jax.Array:
-    z, y = pairs
-    return jnp.stack(differentiate(loss.function, z, y))
+def _stretch(loss: Loss, z: Array, y: Array) -> tuple[Array, ...]:
+    return tuple(differentiate(loss.function, z, y))
 
 
 @dataclass(frozen=True, kw_only=True)

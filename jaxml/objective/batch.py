@@ -133,7 +133,7 @@ class Batch(NamedTuple):
 def _first_order(block: Block, loss: Loss, beta: Array, span: Array | None) -> tuple[Array, Array]:
     """Σ w·loss, and by the chain rule through z = βᵀx its gradient."""
     rows = loss.derivatives(block.times(beta), block.y, block.w)
-    return (block.w * rows.value).sum(-1), block.within(span).sum_of_rows(block.w * rows.slope)
+    return block.total(rows.value), block.within(span).sum_of_rows(block.w * rows.slope)
 
 
 def _second_order(
@@ -142,7 +142,7 @@ def _second_order(
     rows = loss.derivatives(block.times(beta), block.y, block.w)
     along, w = block.within(span), block.w
     return (
-        (w * rows.value).sum(-1),
+        block.total(rows.value),
         along.sum_of_rows(w * rows.slope),
         along.gram(w * rows.curvature),
     )

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxml import costs
-from jaxml.runtime.arrays import Array, plus_diagonal
+from jaxml.runtime.arrays import Array, namespace, plus_diagonal
 from jaxml.runtime.precision import precise
 
 
@@ -41,7 +41,7 @@ class Penalty(NamedTuple):
         return gradient * self.to_theta if self.is_diagonal else gradient @ self.to_theta
 
     def value(self, beta: Array) -> Array:
-        return (self.lam / self.mass * costs.ridge(self.theta(beta))).sum(-1)
+        return namespace(beta).vecdot(self.lam / self.mass, costs.ridge(self.theta(beta)))
 
     def slope(self, beta: Array) -> Array:
         """The gradient in θ."""

@@ -25,6 +25,14 @@ class Block(NamedTuple):
         """z = βᵀx for each fit and row: (sets, variants, terms) to (sets, variants, rows)."""
         return _product(beta, self.x.swapaxes(-1, -2))
 
+    def total(self, values: Array) -> Array:
+        """Σ w·value for each fit: (sets, variants, rows) to (sets, variants)."""
+        return (
+            np.vecdot(values, self.w)
+            if isinstance(values, np.ndarray)
+            else (values * self.w).sum(-1)
+        )
+
     def sum_of_rows(self, factors: Array) -> Array:
         """Σ factor·x for each fit: (sets, variants, rows) to (sets, variants, terms)."""
         return _product(factors, self.x)
@@ -58,14 +66,14 @@ class Block(NamedTuple):
 
 
 def _product(per_fit: Array, matrix: Array) -> Array:
-    if matrix.ndim == 3 or per_fit.ndim < 3:
+    if matrix.ndim == 3 or per_fit.ndim < 3 or len(per_fit) == 1:
         return per_fit @ matrix
     sets, variants, inner = per_fit.shape  # NumPy would take a product for each set
     return (per_fit.reshape(sets * variants, inner) @ matrix).reshape(sets, variants, -1)
 
 
 def _gram(x: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    if not factors.min() >= 0:
+    if x.size < plan.NUMPY_BLOCK // 4 or not factors.min() >= 0:
         return (x.T * factors) @ x
     rooted = x * np.sqrt(factors)[:, None]
     return rooted.T @ rooted  # BLAS computes only half of a symmetric product

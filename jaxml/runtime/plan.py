@@ -86,9 +86,9 @@ def solver_sample(rows: int, terms: int) -> int | None:
     return count if rows >= 12 * count else None
 
 
-def second_sample(rows: int, first: int, sets: int) -> int:
-    """How many give the Hessian to steer by. Sets share it, so with many it can be better."""
-    return min(rows, max(4 * first, rows // 8) * sets)
+def second_sample(rows: int, first: int) -> int:
+    """How many give the Hessian to steer by. A better one would cost more passes than it saves."""
+    return min(rows, max(4 * first, rows // 8))
 
 
 def certificate_sample(rows: int, terms: int) -> int | None:

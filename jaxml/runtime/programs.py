@@ -19,23 +19,23 @@ Result = TypeVar("Result")
 OPTIONS = {"xla_cpu_prefer_vector_width": 512} if jax.__version_info__ < (0, 13) else None
 
 
-def call(function: Callable[..., Result], *arguments: Any, nested: bool = False) -> Result:
+def call(function: Callable[..., Result], *arguments: Any, tuned: bool = True) -> Result:
     """function(*arguments), compiled. Arguments are pytrees; wrap other things in `Static`.
 
-    A call that may be `nested` in the user's own `jit` can have no compiler options.
+    Without `tuned` it gets no compiler options, which one inside the user's own `jit` cannot have.
     """
     leaves, structure = jax.tree.flatten(arguments)
     shapes = tuple((getattr(leaf, "shape", ()), getattr(leaf, "dtype", None)) for leaf in leaves)
-    return program(function, (structure, shapes), nested)(*arguments)
+    return program(function, (structure, shapes), tuned)(*arguments)
 
 
 @lru_cache(plan.MOST_PROGRAMS)
 def program(
-    function: Callable[..., Any], shapes: Hashable, nested: bool = False
+    function: Callable[..., Any], shapes: Hashable, tuned: bool = True
 ) -> Callable[..., Any]:
     """The function's program for arguments of one kind, which `shapes` tells from other kinds."""
     # JAX drops a program when its function dies, so each gets a function of its own.
-    return jax.jit(partial(function), compiler_options=None if nested else OPTIONS)
+    return jax.jit(partial(function), compiler_options=OPTIONS if tuned else None)
 
 
 @jax.tree_util.register_static

@@ -49,7 +49,7 @@ def propose(batch: Batch, start: np.ndarray, on_move: OnMove = None) -> np.ndarr
         return exactly(batch, start, on_move)
     # A larger sample gives a better start and Hessian, which saves several passes over all rows.
     sets = batch.shape[0]
-    larger = _pooled_sample(batch, plan.second_sample(batch.rows.length, count, sets))
+    larger = _pooled_sample(batch, plan.second_sample(batch.rows.length, count))
     finer = _run_updated(larger, rough.answer, rough.hessian, SAMPLE_TOLERANCE).answer
     hessian = larger.hessian(finer).repeat(sets, 0)
     tolerance = _tolerances(batch).updated

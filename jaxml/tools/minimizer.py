@@ -49,7 +49,7 @@ def minimizer(J: Objective) -> jax.Array:
     arrays = J.rows.resident(), batch.mass, batch.penalty, batch.noise, J.coordinates.to_theta
     with jax.default_matmul_precision("highest"):
         static = programs.Static((family, batch.intercept))
-        return programs.call(_theta, static, *jax.tree.map(fresh, arrays), nested=True)
+        return programs.call(_theta, static, *jax.tree.map(fresh, arrays), tuned=False)
 
 
 def _theta(

@@ -70,11 +70,11 @@ def second_device():
         crossed.append(array.nbytes)
         return send(array, *more, **options)
 
-    def counted_program(*key):
+    def counted_program(*key, **options):
         def call(*arguments):
             leaves = jax.tree.leaves(arguments)
             crossed.extend(leaf.nbytes for leaf in leaves if isinstance(leaf, np.ndarray))
-            return program(*key)(*arguments)
+            return program(*key, **options)(*arguments)
 
         return call
 

@@ -63,7 +63,7 @@ def test_rows_cross_to_a_second_device_once_and_little_else_does():
 def test_every_program_lowers_for_cuda(monkeypatch):
     lowered, program = set(), programs.program
 
-    def lowering(function, *key):
+    def lowering(function, *key, **options):
         def lower_and_call(*arguments):
             leaves, structure = jax.tree.flatten(arguments)
             if (function, structure) not in lowered:
@@ -71,7 +71,7 @@ def test_every_program_lowers_for_cuda(monkeypatch):
                 shapes = [jax.ShapeDtypeStruct(jnp.shape(a), jnp.result_type(a)) for a in leaves]
                 for_cuda = jax.export.export(jax.jit(function), platforms=["cuda"])
                 for_cuda(*structure.unflatten(shapes))
-            return program(function, *key)(*arguments)
+            return program(function, *key, **options)(*arguments)
 
         return lower_and_call
 
