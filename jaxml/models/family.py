@@ -91,6 +91,7 @@ class Family:
     has_classes: bool = False  # y holds two labels, which become 0 and 1
 
     # Facts for solvers. The defaults claim nothing.
+    implies_variance: bool = False  # the loss is a negative log-likelihood, but for a scale
     is_convex: bool = False
     is_quadratic: bool = False  # (z − y)² / 2, so that rows compress exactly
     most_curvature: float | None = None  # a bound on d² loss / dz²

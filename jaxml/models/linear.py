@@ -8,6 +8,7 @@ LINEAR = Family(
     loss=Loss(function=costs.squared_loss, is_finite=True),
     hand_loss=formulas.linear_loss,
     hand_slope=formulas.linear_error,
+    implies_variance=True,
     is_convex=True,
     is_quadratic=True,
     most_curvature=1.0,

@@ -9,6 +9,7 @@ LOGISTIC = Family(
     hand_loss=formulas.logistic_loss,
     hand_slope=formulas.logistic_error,
     has_classes=True,
+    implies_variance=True,
     is_convex=True,
     most_curvature=0.25,
 )

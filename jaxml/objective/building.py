@@ -24,8 +24,6 @@ from jaxml.runtime.arrays import aligned_zeros
 from jaxml.runtime.devices import Place
 from jaxml.runtime.precision import precise
 
-SAMPLE = 255  # rows, which give each column's centre and spread
-
 
 class _Table(NamedTuple):
     """Checked input. y and w are those of the rows that are present."""
@@ -81,7 +79,9 @@ def build(
 
     with hosts.together(place):
         values = columns.encode(X, present)
-        sample = inputs.sample(values, np.flatnonzero(present), SAMPLE, columns.encoded)
+        sample = inputs.sample(
+            values, np.flatnonzero(present), plan.CENTRING_SAMPLE, columns.encoded
+        )
     sample = np.concatenate(hosts.gather(sample, place))
     features = Features.learn(sample, columns, degree, intercept, interactions)
     table = _Table(values=values, present=present, y=y, w=w, row_orders=row_orders)
@@ -92,7 +92,7 @@ def alone(J: Objective, index: np.ndarray) -> Objective:
     """J on the sorted rows at `index`, centred and scaled afresh as if there were no others."""
     block = J.rows.on_host().take(index).block()
     X = J.originals.restore(J.features, block.x, index)
-    sample = inputs.sample(X, np.arange(len(X)), SAMPLE, J.features.columns.encoded)
+    sample = inputs.sample(X, np.arange(len(X)), plan.CENTRING_SAMPLE, J.features.columns.encoded)
     features = J.features.relearn(sample)
     table = _Table(values=X, present=np.ones(len(X), bool), y=block.y, w=block.w)
     place = None if devices.mesh_of(J.rows.place) else J.rows.place
@@ -195,7 +195,7 @@ def _expand(
     ) -> tuple[np.ndarray, Originals]:
         return first[0] + second[0], first[1].joined(second[1])
 
-    squares, originals = threads.reduce_blocks(fill, join, count, max(plan.NUMPY_BLOCK // size, 16))
+    squares, originals = threads.reduce_blocks(fill, join, count, plan.numpy_block_rows(size))
     if not np.isfinite(squares).all():
         inputs.finite("X", table.values, features.columns.encoded)
         name = features.names[np.argmin(np.isfinite(squares))]

@@ -14,7 +14,7 @@ from jaxml.runtime.arrays import Array, aligned_zeros
 
 
 def checked_lam(lam: Any, features: Features) -> Array:
-    count = len(features.terms) - features.intercept
+    count = len(features.terms) - (1 if features.intercept else 0)
     if isinstance(lam, list | tuple) and any(isinstance(one, Tracer) for one in lam):
         lam = jnp.array(lam)
     if isinstance(lam, Tracer):

@@ -16,10 +16,8 @@ from jaxml.objective.plain import PlainFunction
 from jaxml.rows.block import Block
 from jaxml.rows.resident import ResidentRows
 from jaxml.rows.rows import Rows
-from jaxml.runtime import programs
+from jaxml.runtime import plan, programs
 from jaxml.runtime.arrays import Array
-
-POINTS_AT_ONCE = 128
 
 
 class TracedCost(NamedTuple):
@@ -81,7 +79,7 @@ class TracedCost(NamedTuple):
 
 def values(target: TracedCost | PlainFunction, points: np.ndarray) -> np.ndarray:
     """J at each of any number of points, (points, size), a few at a time."""
-    at_once = min(len(points), POINTS_AT_ONCE)
+    at_once = min(len(points), plan.POINTS_AT_ONCE)
     groups = np.resize(points, (-(-len(points) // at_once), at_once, points.shape[1]))
     return np.concatenate([programs.call(_values, target, group) for group in groups])[
         : len(points)

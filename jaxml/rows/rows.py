@@ -50,6 +50,16 @@ class Rows:
         return self.x.shape[-1] if self.basis is None else self.basis.shape[1]
 
     @property
+    def weights(self) -> np.ndarray:
+        """A cost's own weights on this host, without the padding."""
+        return self.w[: self.length]
+
+    @property
+    def targets(self) -> np.ndarray:
+        """Its y likewise."""
+        return self.y[: self.length]
+
+    @property
     def is_stacked(self) -> bool:
         """Whether each set has rows of its own."""
         return self.x.ndim == 3

@@ -6,6 +6,8 @@ these functions to force each path on small data. A "number" is one float64.
 
 import math
 
+import numpy as np
+
 from jaxml.runtime import machine
 
 # Limits. Input past one is refused.
@@ -23,6 +25,11 @@ MOST_PROGRAMS = 64  # kept compiled. Each holds memory maps, and Linux allows 65
 MOST_COUNTS = 2**23  # sets × rows in one batch of folds or draws, at a byte or so each
 MOST_STACKED = 2**19  # numbers in the copied rows of one batch of groups
 LONGEST_LOSS = 2**15  # z in one call of the compiled loss
+STACKS_AT_ONCE = 32  # such batches under way together
+PILOT_SUBSETS = 24  # solved first, to give the many others a start
+CENTRING_SAMPLE = 255  # rows, which give each column its centre and spread
+GRID_SAMPLE = 4096  # rows, which give the default grid of λ its units
+POINTS_AT_ONCE = 128  # values of θ in one compiled evaluation of J
 CHECKED_ROWS = 1024  # at the cross-check's second point
 
 
@@ -106,6 +113,29 @@ def is_wide(rows: int, terms: int) -> bool:
 def fits_at_once(terms: int) -> int:
     """How many Hessians the solver holds together: 16 MB of them."""
     return min(max(2**21 // terms**2, 1), 4096)
+
+
+def worth_stacking(rows: np.ndarray, terms: int) -> np.ndarray:
+    """Which subsets are small enough to be copied side by side, and solved together."""
+    return rows * terms <= NUMPY_BLOCK
+
+
+def draws_at_once(rows: int) -> int:
+    return min(MOST_COUNTS // rows, 100)
+
+
+def folds_at_once(rows: int, bytes_per_row: int = 1) -> int:
+    return MOST_COUNTS // (rows * bytes_per_row)
+
+
+def worth_compressing_folds(folds: int) -> bool:
+    """Each fold's training triangle is made from all the others', which grows as folds²."""
+    return folds <= 32
+
+
+def numpy_block_rows(width: int) -> int:
+    """The rows in a block of a plain NumPy pass that holds `width` numbers for each."""
+    return max(NUMPY_BLOCK // width, 16)
 
 
 def stacked_sets(length: int, terms: int) -> int:

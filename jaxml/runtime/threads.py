@@ -62,7 +62,7 @@ def reduce_blocks(
 
 def in_blocks(function: Callable[[slice], Result], rows: int, width: int) -> list[Result]:
     """The function of each block of rows, for blocks of `width` numbers a row."""
-    block_rows = max(plan.NUMPY_BLOCK // width, 16)
+    block_rows = plan.numpy_block_rows(width)
     return reduce_blocks(lambda block: [function(block)], list.__iadd__, rows, block_rows)
 
 

@@ -13,8 +13,6 @@ from jaxml.runtime.precision import precise
 from jaxml.tools import minima, studies
 from jaxml.tools.resampling import Collected
 
-DRAWS_AT_ONCE = 100
-
 
 @precise()
 def bootstrap(J: Objective, draws: int = 1000, *, seed: int = 0) -> Fits:
@@ -30,7 +28,7 @@ def bootstrap(J: Objective, draws: int = 1000, *, seed: int = 0) -> Fits:
         raise ValueError(
             f"draws={draws:,} would give more than {plan.MOST_COEFFICIENTS:,} coefficients"
         )
-    weights = J.rows.w[: J.rows.length]
+    weights = J.rows.weights
     inputs.counts("bootstrap", weights)
     if J.mass > 2**53:
         raise ValueError(f"weights add up to {J.mass:g} rows, too many for bootstrap to draw")
@@ -41,14 +39,13 @@ def bootstrap(J: Objective, draws: int = 1000, *, seed: int = 0) -> Fits:
     once_each = J.rows.with_values(w=np.sign(J.rows.w))
     fits = Collected(J, draws)
     with progress.bar(draws, "draws") as bar:
-        for some in plan.even_slices(draws, min(plan.MOST_COUNTS // len(weights), DRAWS_AT_ONCE)):
+        for some in plan.even_slices(draws, plan.draws_at_once(len(weights))):
             positions = np.arange(some.start, some.stop)
             rows = once_each.counted(np.array([next(counts) for _ in positions]))
             mass = np.full((len(positions), 1), J.mass)
             batch = J.batch_on(rows, mass, np.tile(J.penalties, (len(positions), 1, 1)))
             found = minima.solve(batch, start)
-            fits.add(positions, found)
-            fits.check = fits.check or studies.check_one(J, batch, found)
+            fits.add(positions, batch, found)
             bar.update(len(positions))
     return fits.result(None)
 

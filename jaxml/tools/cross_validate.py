@@ -9,13 +9,13 @@ from jaxml.columns import inputs
 from jaxml.columns.features import times
 from jaxml.objective.objective import Objective
 from jaxml.results.studies import Validation
+from jaxml.rows.block import Block
+from jaxml.runtime import plan
 from jaxml.runtime.precision import precise
 from jaxml.tools import advice, minima, studies
 from jaxml.tools.fit import fit_cost
 from jaxml.tools.folds import Folds, held_rows, none_fitted, worst
 from jaxml.tools.leave_one_out import Curve, leave_one_out
-
-SAMPLE = 4096  # rows, which give the default grid its units
 
 
 @precise()
@@ -85,8 +85,8 @@ def _by_folds(folds: Folds, lams: np.ndarray) -> Curve:
 
 def _default_lams(J: Objective) -> np.ndarray:
     """From a λ that no term feels to one that flattens them all, in the terms' own units."""
-    stride, mix = -(-J.rows.length // SAMPLE), J.coordinates.to_basis.mix
-    basis = J.rows.block(slice(0, J.rows.length, stride)).x
+    sample = J.rows.sample(min(plan.GRID_SAMPLE, J.rows.length)).block()
+    basis, mix = sample.x, J.coordinates.to_basis.mix
     if J.features.intercept:
         basis = basis - basis.mean(0)
     spreads = np.sqrt(np.mean(times(mix.T, basis) ** 2, 0))
@@ -94,17 +94,18 @@ def _default_lams(J: Objective) -> np.ndarray:
     if not len(spreads):
         spreads = np.ones(1)
     # The loss's curvature turns a term's variance into the λ that halves its coefficient.
-    curvature = J.family.most_curvature or _typical_curvature(J)
+    curvature = J.family.most_curvature
+    if curvature is None:
+        curvature = _typical_curvature(J, sample)
     lowest, highest = np.log10(curvature * J.mass * np.array([spreads.min(), spreads.max()]) ** 2)
     lowest = np.floor(lowest - max(7, np.log10(J.mass) + 2))
     highest = np.ceil(highest + np.log10(J.size) + 1)
     return np.logspace(lowest, highest, min(int(highest - lowest) * 3 + 1, 61))
 
 
-def _typical_curvature(J: Objective) -> float:
+def _typical_curvature(J: Objective, block: Block) -> float:
     """The mean d² loss / dz² of a user's loss, at its fit with no penalty."""
     beta = minima.solve_one(J.replace(lam=0).batch()).beta
-    block = J.rows.block(slice(0, J.rows.length, -(-J.rows.length // SAMPLE)))
     curvatures = J.family.loss.derivatives(block.times(beta), block.y, block.w).curvature
     curvature = float(np.average(curvatures.ravel(), weights=block.w))
     return curvature if 1e-12 < curvature < np.inf else 1.0

@@ -29,8 +29,7 @@ def fit_groups(J: Objective, groups: ArrayLike) -> Fits:
     fits = Collected(J, len(subsets))
     with progress.bar(len(subsets), "groups") as bar:
         for positions, batch, found in studies.solve_subsets(J, subsets, go_on=False):
-            fits.add(positions, found)
-            fits.check = fits.check or studies.check_one(J, batch, found)
+            fits.add(positions, batch, found)
             bar.update(int(found.converged.sum()))
 
         # J's centre can lie so far from a group that its fit is hard, or its digits are gone.

@@ -20,7 +20,6 @@ from jaxml.runtime import plan
 from jaxml.tools import advice, studies
 from jaxml.tools.minima import Ending
 
-MOST_COMPRESSED = 32  # folds; each one's training triangle is made from all the others'
 BY_GRAVITY = (CONVERGED, SLOW, DIVERGED, SEPARATED)
 
 
@@ -29,12 +28,12 @@ class Folds:
 
     def __init__(self, J: Objective, held: list[np.ndarray], passes: int) -> None:
         self.J, self.held, self.passes = J, held, passes
-        self.masses = np.array([J.rows.w[rows].sum() for rows in held])
+        self.masses = np.array([J.rows.weights[rows].sum() for rows in held])
 
     def training(self, lam: np.ndarray) -> Iterator[tuple[slice, Batch]]:
         """A few folds at a time, as sets without their own rows, and a variant for each λ."""
         length = self.J.rows.length
-        for folds in plan.even_slices(len(self.held), plan.MOST_COUNTS // length):
+        for folds in plan.even_slices(len(self.held), plan.folds_at_once(length)):
             counts = np.ones((folds.stop - folds.start, length), bool)
             for is_used, rows in zip(counts, self.held[folds], strict=True):
                 is_used[rows] = False
@@ -62,7 +61,7 @@ class Folds:
     @cached_property
     def _triangles(self) -> list[np.ndarray] | None:
         J = self.J
-        if not J.family.is_quadratic or len(self.held) > MOST_COMPRESSED:
+        if not J.family.is_quadratic or not plan.worth_compressing_folds(len(self.held)):
             return None
         if not plan.worth_compressing(J.rows.length, J.size, self.passes):
             return None
@@ -98,7 +97,7 @@ def shuffled_classes(
 ) -> list[np.ndarray]:
     """The rows of each class in a random order. Without classes, all rows count as one."""
     rows = random.permutation(rows)
-    return [rows[J.rows.y[rows] == label] for label in (0, 1)] if J.classes else [rows]
+    return [rows[J.rows.targets[rows] == label] for label in (0, 1)] if J.classes else [rows]
 
 
 def worst(statuses: np.ndarray) -> np.ndarray:

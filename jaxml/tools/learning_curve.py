@@ -33,13 +33,9 @@ def learning_curve(
     sizes = _checked_sizes(J, sizes, most=J.rows.length - max(map(len, held)))
     scored, random = Folds(J, held, passes=0), np.random.default_rng([seed, 1])
     shape = len(held), len(sizes)
-    train, held_out, statuses, check = (
-        np.zeros(shape),
-        np.zeros(shape),
-        np.empty(shape, object),
-        None,
-    )
-    for some in plan.even_slices(len(held), plan.MOST_COUNTS // 8 // J.rows.length):
+    train, held_out = np.zeros((2, *shape))
+    statuses, check = np.empty(shape, object), None
+    for some in plan.even_slices(len(held), plan.folds_at_once(J.rows.length, bytes_per_row=8)):
         orders = [_training_order(J, rows, random) for rows in held[some]]
         subsets = [order[:size] for order in orders for size in sizes]
         betas = np.zeros((len(subsets), J.size))
@@ -47,7 +43,8 @@ def learning_curve(
             at = np.unravel_index(some.start * len(sizes) + positions, shape)
             betas[positions] = found.beta[:, 0]
             train[at], statuses[at] = found.loss[:, 0], found.statuses[:, 0]
-            check = check or studies.check_one(J, batch, found)
+            if check is None:
+                check = studies.check_one(J, batch, found)
         held_out[some] = scored.held_out(some, betas.reshape(len(orders), len(sizes), J.size))
     train = train.mean(0)
     return LearningCurve(
@@ -55,7 +52,7 @@ def learning_curve(
         train=train,
         held_out=np.where(np.isnan(train), np.nan, scored.masses @ held_out / J.mass),
         statuses=worst(statuses),
-        check=check or check_elsewhere(J),
+        check=check_elsewhere(J) if check is None else check,
         classes=J.classes,
         device=J.device,
     )

@@ -109,8 +109,8 @@ def _held_out(J: Objective, lam: np.ndarray, beta: np.ndarray, leverages: _Lever
     for row in np.flatnonzero(~is_hard)[:1].tolist():
         ends = [0, -1]  # of the λ
         by_formula = _closed_form(rows.block(slice(row, row + 1)), beta, leverages, 0.0)[ends]
-        typical = total[ends] * rows.w[row] / J.mass
-        rounding = rows.w[row] * (1e-9 * J.coordinates.norms @ abs(beta).max((0, 1))) ** 2
+        typical = total[ends] * rows.weights[row] / J.mass
+        rounding = rows.weights[row] * (1e-9 * J.coordinates.norms @ abs(beta).max((0, 1))) ** 2
         gap = abs(by_formula - _refitted(J, lam[:, ends], row))
         if (gap > 1e-5 * (by_formula + typical) + rounding).any():
             total, is_hard[:] = np.zeros(lam.shape[1]), True

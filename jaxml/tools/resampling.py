@@ -3,11 +3,12 @@
 import numpy as np
 
 from jaxml.checks.cross_check import check_elsewhere
+from jaxml.objective.batch import Batch
 from jaxml.objective.objective import Objective
 from jaxml.results.gradient_check import GradientCheck
 from jaxml.results.statuses import CONVERGED
 from jaxml.results.studies import Fits
-from jaxml.tools import advice
+from jaxml.tools import advice, studies
 from jaxml.tools.minima import Ending, Minima
 
 
@@ -21,8 +22,10 @@ class Collected:
         self.check: GradientCheck | None = None
         self.first_failure = ""
 
-    def add(self, positions: np.ndarray, found: Minima) -> None:
+    def add(self, positions: np.ndarray, batch: Batch, found: Minima) -> None:
         """A batch with one variant, of the same J."""
+        if self.check is None:
+            self.check = studies.check_one(self.J, batch, found)
         raw = self.J.features.to_raw()(found.beta[:, 0])
         self.coefficients[positions] = np.where(found.converged, raw, np.nan)
         self.statuses[positions] = found.statuses[:, 0]
@@ -54,7 +57,7 @@ class Collected:
             statuses=self.statuses,
             groups=groups,
             names=J.names,
-            check=self.check or check_elsewhere(J),  # if every fit failed
+            check=check_elsewhere(J) if self.check is None else self.check,  # if every fit failed
             classes=J.classes,
             device=J.device,
             references=J.features.columns.references,

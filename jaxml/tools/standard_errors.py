@@ -30,7 +30,7 @@ def standard_errors(J: Objective, *, robust: bool = False) -> np.ndarray:
     """
     J = studies.studied(J, "standard_errors")
     robust = inputs.choice("robust", robust, (True, False))
-    inputs.counts("standard_errors", J.rows.w)
+    inputs.counts("standard_errors", J.rows.weights)
     minima.require_room(J.size)
     return errors_of(J, fit_cost(J), robust)
 
@@ -45,7 +45,7 @@ def errors_of(J: Objective, result: Fit, robust: bool = False) -> np.ndarray:
         shortened = compression.as_rows(compression.compress(J.rows, batch.intercept))
     frame = rank.whiten(batch.on(shortened))
     span, penalty = frame.span, batch.penalty.within(frame.span)
-    is_robust = robust or J.family.most_curvature is None
+    is_robust = robust or not J.family.implies_variance
     rows = shortened if J.family.is_quadratic and not is_robust else J.rows
     loss, curvature = (
         sums[0, 0] / J.mass for sums in rows.reduce(_sums, J.family.loss, beta, span)

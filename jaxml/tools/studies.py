@@ -63,16 +63,21 @@ def solve_subsets(J: Objective, subsets: Sequence[np.ndarray], *, go_on: bool) -
         return Solved(positions, batch, minima.solve(batch, start, go_on=go_on))
 
     sizes = np.array([len(subset) for subset in subsets])
-    is_large = sizes * J.size > plan.MOST_STACKED // 8
-    for position in np.flatnonzero(is_large):
+    is_small = plan.worth_stacking(sizes, J.size)
+    for position in np.flatnonzero(~is_small):
         yield solve((np.array([position]), None))
-    stacks = _stacks(np.flatnonzero(~is_large), sizes, J.size)
-    for first in range(0, len(stacks), plan.threads()):
-        for solved in threads.side_by_side(solve, stacks[first : first + plan.threads()]):
-            good = solved.minima.beta[solved.minima.converged]
-            if start is None and J.family.is_convex and len(good) > 20:
-                start = np.median(good, 0)  # where subsets are alike, this saves two steps in six
-            yield solved
+
+    small = np.flatnonzero(is_small)
+    if J.family.is_convex and len(small) > 8 * plan.PILOT_SUBSETS:
+        # Where subsets are alike, starting from the median of a few saves two steps in six.
+        pilots, small = np.split(small, [plan.PILOT_SUBSETS])
+        solved = [solve(stack) for stack in _stacks(pilots, sizes, J.size)]
+        yield from solved
+        minima_found = np.concatenate([one.minima.beta[one.minima.converged] for one in solved])
+        start = np.median(minima_found, 0) if len(minima_found) else None
+    stacks = _stacks(small, sizes, J.size)
+    for first in range(0, len(stacks), plan.STACKS_AT_ONCE):
+        yield from threads.side_by_side(solve, stacks[first : first + plan.STACKS_AT_ONCE])
 
 
 def check_one(J: Objective, batch: Batch, found: Minima) -> GradientCheck | None:
