@@ -53,7 +53,9 @@ class Loss:
         flat_z[: z.size].reshape(z.shape)[...] = z
         flat_y[: z.size].reshape(z.shape)[...] = y
         pairs[:, z.size :] = 0
-        program = programs.program(_stretch, (self, length))
+        program = programs.program(
+            _stretch, (self, length), is_small=plan.is_small_program(2 * length)
+        )
         if z.size <= length:
             found = map(np.asarray, program(self, flat_z, flat_y))
         else:

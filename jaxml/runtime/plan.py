@@ -46,9 +46,7 @@ def block_rows(terms: int, fits: int = 1) -> int:
 
 
 def loss_length(numbers: int) -> int:
-    """How many z the compiled loss takes at a time. Three lengths serve all data."""
-    if numbers <= 2048:
-        return 1024
+    """How many z the compiled loss takes at a time. Each length is one more program."""
     return 4096 if numbers <= 16_384 else LONGEST_LOSS
 
 
@@ -63,6 +61,12 @@ def padded_rows(rows: int) -> int:
 def worth_compiling(rows: int, terms: int, fits: int) -> bool:
     """Whether passes on the host repay a tenth of a second spent compiling them."""
     return rows * (fits + terms // 8) >= 2**21
+
+
+def is_small_program(numbers: int) -> bool:
+    """Whether a program with that much input should compile in a third less time, although it
+    may then run a quarter longer."""
+    return numbers <= 2**15
 
 
 def worth_compressing(rows: int, terms: int, passes: int) -> bool:

@@ -4,6 +4,7 @@
 thousand runs out of memory maps and dies.
 """
 
+import math
 from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
 from typing import Any, TypeVar
@@ -14,10 +15,6 @@ from jaxml.runtime import plan
 
 Result = TypeVar("Result")
 
-# XLA leaves half of an AVX-512 register unused unless told. It also refuses options that it
-# does not know, so this one is given only to versions that are known to have it.
-OPTIONS = {"xla_cpu_prefer_vector_width": 512} if jax.__version_info__ < (0, 13) else None
-
 
 def call(function: Callable[..., Result], *arguments: Any, tuned: bool = True) -> Result:
     """function(*arguments), compiled. Arguments are pytrees; wrap other things in `Static`.
@@ -26,16 +23,27 @@ def call(function: Callable[..., Result], *arguments: Any, tuned: bool = True) -
     """
     leaves, structure = jax.tree.flatten(arguments)
     shapes = tuple((getattr(leaf, "shape", ()), getattr(leaf, "dtype", None)) for leaf in leaves)
-    return program(function, (structure, shapes), tuned)(*arguments)
+    is_small = plan.is_small_program(sum(math.prod(shape) for shape, _ in shapes))
+    return program(function, (structure, shapes), tuned, is_small)(*arguments)
 
 
 @lru_cache(plan.MOST_PROGRAMS)
 def program(
-    function: Callable[..., Any], shapes: Hashable, tuned: bool = True
+    function: Callable[..., Any], shapes: Hashable, tuned: bool = True, is_small: bool = False
 ) -> Callable[..., Any]:
     """The function's program for arguments of one kind, which `shapes` tells from other kinds."""
     # JAX drops a program when its function dies, so each gets a function of its own.
-    return jax.jit(partial(function), compiler_options=OPTIONS if tuned else None)
+    return jax.jit(partial(function), compiler_options=_options(is_small) if tuned else None)
+
+
+def _options(is_small: bool) -> dict[str, int]:
+    """XLA refuses options that it does not know, so each goes only to versions that have it."""
+    options = {}
+    if jax.__version_info__ < (0, 13):
+        options["xla_cpu_prefer_vector_width"] = 512  # or half of an AVX-512 register lies idle
+    if jax.__version_info__ < (0, 11) and is_small:
+        options["xla_cpu_use_fusion_emitters"] = False
+    return options
 
 
 @jax.tree_util.register_static
