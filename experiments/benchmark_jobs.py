@@ -98,18 +98,18 @@ def numpy_sweep(model, X, y, rates, steps):
     return np.transpose(costs)
 
 
-def network_sweep(steps=200):
-    """A 64-32-10 network on the digits in float32, at three rates and three momenta."""
+def network_sweep(steps=200, width=32, rows=None):
+    """A 64-width-10 network on the digits in float32, at three rates and three momenta."""
     from sklearn.datasets import load_digits
 
     pixels, labels = load_digits(return_X_y=True)
-    data, random = ((pixels / 16).astype("f4"), labels), np.random.default_rng(0)
+    data, random = ((pixels[:rows] / 16).astype("f4"), labels[:rows]), np.random.default_rng(0)
     start = {
-        "hidden": random.normal(0, 1 / 8, (64, 32)).astype("f4"),
-        "bias": np.zeros(32, "f4"),
-        "out": random.normal(0, 1 / 6, (32, 10)).astype("f4"),
+        "hidden": random.normal(0, 1 / 8, (64, width)).astype("f4"),
+        "bias": np.zeros(width, "f4"),
+        "out": random.normal(0, width**-0.5, (width, 10)).astype("f4"),
     }
-    rates, momenta = [0.01, 0.03, 0.1], [0.0, 0.5, 0.9]
+    rates, momenta = np.array([0.01, 0.03, 0.1]) * 32 / width, [0.0, 0.5, 0.9]
 
     def loss(theta, batch):
         logits = jnp.tanh(batch[0] @ theta["hidden"] + theta["bias"]) @ theta["out"]
@@ -403,6 +403,7 @@ def transfer(m, n):
 add("linear sweep, 50,000 × 50, 64 rates, 200 steps", sweep, "linear", 50_000, 50, 64, 200, targets=(100, 300))
 add("logistic sweep, 50,000 × 50, 64 rates, 50 steps", sweep, "logistic", 50_000, 50, 64, 50, targets=(2.5, 4.5))
 add("sweep of a small network, 9 settings, 200 steps", network_sweep, targets=(0.9, 1.5))
+add("sweep of a network of 100,000 parameters, 128 rows", network_sweep, 200, 1344, 128, targets=(0.9, 1.5))
 add("linear fit, 500,000 × 100", fit, "linear", 500_000, 100, targets=(1.3, 3))
 add("logistic fit, 500,000 × 100", fit, "logistic", 500_000, 100, targets=(3, 8))
 add("logistic fit, 500,000 × 100, uncorrelated", fit, "logistic", 500_000, 100, 0.0, targets=(1.5, 4))

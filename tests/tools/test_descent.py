@@ -183,7 +183,7 @@ def test_no_steps():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends itself a signal")
-def test_a_long_run_shows_progress_on_a_terminal_and_stops_on_ctrl_c(monkeypatch):
+def test_a_long_run_shows_progress_on_a_terminal_and_stops_on_ctrl_c(monkeypatch, request):
     class Terminal(io.StringIO):
         def isatty(self):
             return True
@@ -193,6 +193,8 @@ def test_a_long_run_shows_progress_on_a_terminal_and_stops_on_ctrl_c(monkeypatch
                 signal.raise_signal(signal.SIGINT)
             return super().write(text)
 
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # off in a background job
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     monkeypatch.setattr(sys, "stderr", Terminal())
     monkeypatch.setattr(progress, "DELAY", 1e-3)
     with pytest.raises(KeyboardInterrupt):
