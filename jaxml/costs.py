@@ -29,9 +29,29 @@ def log_loss(z: Array, y: Array) -> Array:
     return softplus + (label - y) * z  # adds zero, but gives the right derivative in y
 
 
+def softmax_loss(z: Array, y: Array) -> Array:
+    """−log h_y with hₖ = exp(zₖ) / Σ exp(z). z is (classes, …), and y numbers the true class."""
+    classes = jnp.arange(len(z)).reshape(-1, *[1] * (z.ndim - 1))
+    # Taking out the largest z leaves log(1 + small), which keeps its digits as h_y nears 1.
+    is_largest = classes == z.argmax(0)
+    below = z - jnp.where(is_largest, z, 0).sum(0)
+    others = jnp.where(is_largest, 0, jnp.exp(below)).sum(0)
+    return jnp.log1p(others) - jnp.where((classes == y) & ~is_largest, below, 0).sum(0)
+
+
+def poisson_loss(z: Array, y: Array) -> Array:
+    """h − y log h with h = eᶻ: the negative log-likelihood of a count, but for log y!."""
+    return jnp.exp(z) - y * z
+
+
 def ridge(theta: Entries) -> Entries:
     """θⱼ² / 2: the penalty on each entry, for λ = 1."""
     return theta**2 / 2
+
+
+def lasso(theta: Entries) -> Entries:
+    """|θⱼ|: the penalty on each entry, for l1 = 1. Unlike abs, this has a slope of 0 at θⱼ = 0."""
+    return theta * (theta > 0) - theta * (theta < 0)
 
 
 def cost(

@@ -9,8 +9,14 @@ def sigmoid(z: np.ndarray) -> np.ndarray:
         return 1 / (1 + np.exp(-z))
 
 
+def softmax(z: np.ndarray) -> np.ndarray:
+    """hₖ = exp(zₖ) / Σ exp(z), where z is (classes, …)."""
+    powers = np.exp(z - z.max(0))
+    return powers / powers.sum(0)
+
+
 # h(z) for each model that can be saved.
-HYPOTHESES = {"linear": np.asarray, "logistic": sigmoid}
+HYPOTHESES = {"linear": np.asarray, "logistic": sigmoid, "softmax": softmax, "poisson": np.exp}
 
 
 def linear_loss(z: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -35,6 +41,35 @@ def logistic_error(z: np.ndarray, y: np.ndarray) -> np.ndarray:
     return sign * sigmoid(sign * z)
 
 
+def softmax_loss(z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """−log h_y = log Σ exp(zₖ − z_y), where y numbers the true class."""
+    is_true = _is_true_class(z, y)
+    lead = (z * is_true).sum(0) - z  # of the true class over each
+    least = lead.min(0)  # taken out, since exp(−lead) itself could overflow
+    return np.log1p(np.expm1(least) + (np.exp(least - lead) * ~is_true).sum(0)) - least
+
+
+def softmax_error(z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """d loss / dzₖ = hₖ − 1 for the true class, and hₖ for the others."""
+    is_true = _is_true_class(z, y)
+    others = softmax(z) * ~is_true
+    return others - is_true * others.sum(0)  # their sum is 1 − h, with its digits when h is near 1
+
+
+def _is_true_class(z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.arange(len(z)).reshape(-1, *[1] * (z.ndim - 1)) == y
+
+
+def poisson_loss(z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """h − y log h, with h = eᶻ."""
+    return np.exp(z) - y * z
+
+
+def poisson_error(z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """d loss / dz = h − y, with h = eᶻ."""
+    return np.exp(z) - y
+
+
 def penalty(theta: np.ndarray, lam: np.ndarray, m: np.ndarray | float) -> np.ndarray:
     """(1/2m) Σ λⱼθⱼ², where λ₀ = 0. J is this plus the mean loss, (1/m) Σ w·loss."""
     return np.vecdot(lam * theta, theta) / (2 * m)
@@ -43,6 +78,16 @@ def penalty(theta: np.ndarray, lam: np.ndarray, m: np.ndarray | float) -> np.nda
 def penalty_gradient(theta: np.ndarray, lam: np.ndarray, m: np.ndarray | float) -> np.ndarray:
     """(λⱼ/m) θⱼ. ∂J/∂θⱼ is this plus (1/m) Σ w (h − y) xⱼ."""
     return lam / m * theta
+
+
+def l1_penalty(theta: np.ndarray, l1: np.ndarray, m: np.ndarray | float) -> np.ndarray:
+    """(1/m) Σ l1ⱼ|θⱼ|, which the lasso adds to J."""
+    return np.vecdot(l1, abs(theta)) / m
+
+
+def l1_gradient(theta: np.ndarray, l1: np.ndarray, m: np.ndarray | float) -> np.ndarray:
+    """(l1ⱼ/m) sign θⱼ. At θⱼ = 0 the slope is anything between −l1ⱼ/m and l1ⱼ/m."""
+    return l1 / m * np.sign(theta)
 
 
 def nearest(x: np.ndarray, mu: np.ndarray) -> np.ndarray:

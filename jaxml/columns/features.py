@@ -22,22 +22,36 @@ NARROW = 12  # with fewer columns, NumPy is quicker down the columns than along 
 
 
 class Map(NamedTuple):
-    """A linear map: `mix` (a matrix, or just its diagonal), then `offset`·v added to entry 0."""
+    """A linear map: `mix` (a matrix, or just its diagonal), then `offset`·v added to entry 0.
+
+    Where v holds one vector for each class, end to end, it maps each of them.
+    """
 
     mix: Array
     offset: Array
 
     def __call__(self, v: Array) -> Array:
-        first_entry = np.arange(v.shape[-1]) == 0  # a mask, since JAX's arrays cannot be updated
-        return times(self.mix, v) + first_entry * (v @ self.offset)[..., None]
+        each = by_class(v, len(self.offset))
+        first_entry = np.arange(len(self.offset)) == 0  # a mask: JAX's arrays cannot be updated
+        mapped = times(self.mix, each) + first_entry * (each @ self.offset)[..., None]
+        return mapped.reshape(v.shape)
 
     def transposed(self, v: Array) -> Array:
-        return times(self.mix.T, v) + v[..., :1] * self.offset
+        each = by_class(v, len(self.offset))
+        return (times(self.mix.T, each) + each[..., :1] * self.offset).reshape(v.shape)
+
+
+def by_class(v: Array, terms: int) -> Array:
+    """(…, classes × terms) as (…, classes, terms). A model with one z has one class."""
+    return v.reshape(*v.shape[:-1], v.shape[-1] // terms, terms)
 
 
 def times(mix: Array, v: Array) -> Array:
-    """mix @ v along v's last axis, where a flat `mix` is a diagonal."""
-    return v * mix if mix.ndim == 1 else v @ mix.T
+    """mix @ v along v's last axis, class by class, where a flat `mix` is a diagonal."""
+    if v.shape[-1] == mix.shape[-1]:
+        return v * mix if mix.ndim == 1 else v @ mix.T
+    each = times(mix, by_class(v, mix.shape[-1]))
+    return each.reshape(*v.shape[:-1], each.shape[-2] * each.shape[-1])
 
 
 @dataclass(frozen=True, eq=False)

@@ -109,6 +109,12 @@ def certificate_sample(rows: int, terms: int) -> int | None:
     return count if rows >= 4 * count else None
 
 
+def worth_keeping_sparse(rows: int, terms: int, stored: int) -> bool:
+    """Whether to hold only the `stored` entries that are not zero. Written out, a small table
+    is quicker, and a narrow one has a Hessian that is cheap to factorise."""
+    return 8 * stored < rows * terms and (terms > 1000 or rows * terms > 2**24)
+
+
 def is_wide(rows: int, terms: int) -> bool:
     """Whether to solve in the span of the rows, since a Hessian would dwarf the data."""
     return terms > max(256, 1.5 * rows)
