@@ -14,8 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxml.columns import sparse
 from jaxml.columns.frames import Columns, claim_name
 from jaxml.columns.products import Interactions, Term, choose, without_one
+from jaxml.columns.sparse import Values
 
 Array = Any  # of NumPy or of JAX, which this package must not import
 NARROW = 12  # with fewer columns, NumPy is quicker down the columns than along the rows
@@ -127,11 +129,14 @@ class Features:
                 np.multiply(out[:, step.parents], centred[:, step.factors], out=out[:, step.terms])
         return out
 
-    def combine(self, X: np.ndarray, beta: np.ndarray) -> np.ndarray:
-        """expand(X) @ β, without writing out plain columns."""
-        if self.products or not self.intercept:
-            return self.expand(X) @ beta
-        return (X - self.centre) @ (beta[1:] / self.spread) + beta[0]
+    def combine(self, X: Values, beta: np.ndarray) -> np.ndarray:
+        """expand(X) @ β, without writing out plain columns. β is (terms,) or (terms, classes)."""
+        if self.products:
+            return self.expand(sparse.written_out(X)) @ beta
+        if not self.intercept:
+            return X @ (beta.T / self.spread).T
+        centred = sparse.centred(X, self.centre) if sparse.is_sparse(X) else X - self.centre
+        return centred @ (beta[1:].T / self.spread).T + beta[0]
 
     def to_raw(self) -> Map:
         """β to the coefficients of the raw terms."""
