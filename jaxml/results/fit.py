@@ -9,7 +9,7 @@ import numpy as np
 from jaxml.columns.inputs import Data
 from jaxml.results.gradient_check import GradientCheck
 from jaxml.results.model import Label, Model
-from jaxml.results.printing import count, footer, lines, reference_line, table
+from jaxml.results.printing import count, footer, lines, reference_line, table, wide_table
 from jaxml.results.whole_files import FilePath
 
 PyTree = Any  # an array, or for a plain function any nest of them
@@ -40,12 +40,17 @@ class Fit:
 
     @property
     def coefficients(self) -> np.ndarray:
-        """The same model over the unscaled terms, intercept first."""
+        """The same model over the unscaled terms, intercept first; for softmax (classes, terms)."""
         model = self._model()
-        zero = self.theta == 0  # such a term's coefficient is 0, not rounding
+        zero = np.reshape(self.theta == 0, model.shape)  # such a coefficient is 0, not rounding
         if model.features.intercept:
-            zero[0] = False  # scaling moves the intercept
+            zero[..., 0] = False  # scaling moves the intercept
         return np.where(zero, 0, model.coefficients)
+
+    @property
+    def kind(self) -> str | None:
+        """The model's name, such as "logistic"."""
+        return self.model.kind if self.model else None
 
     @property
     def references(self) -> dict[str, str]:
@@ -53,45 +58,60 @@ class Fit:
         return self.model.references if self.model else {}
 
     @property
-    def classes(self) -> tuple[Label, Label] | None:
-        """A classifier's class 0 and class 1."""
+    def classes(self) -> tuple[Label, ...] | None:
+        """A classifier's labels, in the order of their numbers."""
         return self.model.classes if self.model else None
 
-    def predict(self, X: Data, *, unseen: str = "error") -> np.ndarray:
-        """h for each row, or a classifier's label: class 1 where h ≥ 0.5."""
-        return self._model().predict(X, unseen=unseen)
+    def predict(
+        self,
+        X: Data,
+        *,
+        threshold: float | None = None,
+        offset: Data = None,
+        unseen: str = "error",
+    ) -> np.ndarray:
+        """h for each row, or a classifier's likeliest label.
 
-    def decision(self, X: Data, *, unseen: str = "error") -> np.ndarray:
-        """z = θᵀx for each row."""
-        return self._model().decision(X, unseen=unseen)
+        With two classes, `threshold` gives class 1 wherever its probability is at least that.
+        """
+        return self._model().predict(X, threshold=threshold, offset=offset, unseen=unseen)
 
-    def probability(self, X: Data, *, unseen: str = "error") -> np.ndarray:
-        """P(class 1) for each row."""
-        return self._model().probability(X, unseen=unseen)
+    def decision(self, X: Data, *, offset: Data = None, unseen: str = "error") -> np.ndarray:
+        """z = θᵀx + offset for each row: (m,), or for softmax (m, classes)."""
+        return self._model().decision(X, offset=offset, unseen=unseen)
 
-    def score(self, X: Data, y: Data, *, unseen: str = "error") -> float:
+    def probability(self, X: Data, *, offset: Data = None, unseen: str = "error") -> np.ndarray:
+        """P(class 1) for each row, or for softmax each class's probability: (m, classes)."""
+        return self._model().probability(X, offset=offset, unseen=unseen)
+
+    def score(self, X: Data, y: Data, *, offset: Data = None, unseen: str = "error") -> float:
         """A classifier's accuracy, or R²."""
-        return self._model().score(X, y, unseen=unseen)
+        return self._model().score(X, y, offset=offset, unseen=unseen)
 
     def save(self, path: FilePath) -> None:
         """Write the model as JSON, for `jaxml.load`."""
         self._model().save(path)
 
-    def __repr__(self) -> str:
+    def _table(self) -> str:
+        if self.model and self.classes and self.kind == "softmax":
+            rows = zip(self.model.features.names, *self.coefficients, strict=True)
+            return wide_table(["term", *map(str, self.classes)], rows, labels=1)
         if self.model:
-            header, values = ["term", "coefficient"], self.coefficients
-        else:
-            import jax.numpy as jnp  # here, so that predicting needs no JAX
-            from jax import tree
+            return table(["term", "coefficient"], zip(self.names, self.coefficients, strict=True))
+        import jax.numpy as jnp  # here, so that predicting needs no JAX
+        from jax import tree
 
-            arrays = [leaf for leaf in tree.leaves(self.theta) if hasattr(leaf, "dtype")]
-            floats = [leaf.ravel() for leaf in arrays if jnp.issubdtype(leaf.dtype, np.floating)]
-            header, values = ["entry", "theta"], np.concatenate(floats, dtype=float)
+        arrays = [leaf for leaf in tree.leaves(self.theta) if hasattr(leaf, "dtype")]
+        floats = [leaf.ravel() for leaf in arrays if jnp.issubdtype(leaf.dtype, np.floating)]
+        values = np.concatenate(floats, dtype=float)
+        return table(["entry", "theta"], zip(self.names, values, strict=True))
+
+    def __repr__(self) -> str:
         how = "Fit" if self.rate is None else f"Descent at rate {self.rate:.6g}"
         steps = count(len(self.costs) - 1 if self.steps is None else int(self.steps[-1]), "step")
         return lines(
             f"{how}: {self.status} after {steps}, J = {self.cost:.6g}",
-            table(header, zip(self.names, values, strict=True)),
+            self._table(),
             reference_line(self.references),
             self.note,
             footer(self),

@@ -1,6 +1,6 @@
 """A fitted model: all that is needed to predict, and nothing else."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,19 +26,34 @@ Label = Any  # a class may be text, a number, a boolean or a date
 class Model:
     """h(z) with z = βᵀ·basis(x). `Fit` holds one, and `jaxml.load` returns one.
 
+    Softmax has a z for each class, and its β is flat, class by class.
+
     Where a method takes `unseen`, a level that the model was not fitted on is an "error", or adds
-    to z the "average" effect of the training rows' levels.
+    to z the "average" effect of the training rows' levels. `offset` has a number for each row, and
+    is given exactly when the model was fitted with one.
     """
 
-    kind: str  # "linear", "logistic" or "custom"
+    kind: str  # "linear", "logistic", "softmax", "poisson" or "custom"
     features: Features
     beta: np.ndarray
-    classes: tuple[Label, Label] | None = None  # class 0, class 1
+    classes: tuple[Label, ...] | None = None  # in the order of their numbers
     hypothesis: Callable[[Any], ArrayLike] | None = None  # of a custom loss
-    dropped: tuple[int, ...] = ()  # the positions of terms whose coefficients are held at zero
+    dropped: tuple[int, ...] = ()  # the entries of β whose coefficients are held at zero
+    has_offset: bool = False
+    exposure: str | None = None  # the column whose log the command takes as the offset
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of `coefficients`: (terms,), or for softmax (classes, terms)."""
+        if self.kind == "softmax" and self.classes:
+            return len(self.classes), len(self.beta) // len(self.classes)
+        return self.beta.shape
 
     @property
     def names(self) -> tuple[str, ...]:
+        """A name for each coefficient; for softmax they are flat, such as "setosa: x1"."""
+        if self.kind == "softmax" and self.classes:
+            return names_by_class(self.classes, self.features.names)
         return self.features.names
 
     @property
@@ -51,67 +66,109 @@ class Model:
         """The model over the raw terms, intercept first."""
         coefficients = self.features.to_raw()(self.beta)
         coefficients[list(self.dropped)] = 0  # not rounding
-        return coefficients
+        return coefficients.reshape(self.shape)
 
     def keeping(self, kept: np.ndarray) -> "Model":
-        """This model, given that the terms not marked as `kept` have coefficients of zero.
+        """This model, given that the entries of β not marked as `kept` have coefficients of zero.
 
-        It has the same terms, but no longer reads a column that only the dropped ones use.
+        It has the same terms, but no longer reads a column that no class's kept terms use.
         """
         sources = categories.source_columns(self.features)
-        used = {j for term, keep in zip(sources, kept, strict=True) if keep for j in term}
+        in_any_class = np.reshape(kept, (-1, len(sources))).any(0)
+        used = {j for term, keep in zip(sources, in_any_class, strict=True) if keep for j in term}
         columns = self.features.columns
         unused = tuple(name for j, name in enumerate(columns.names) if j not in used)
+        is_read = [used.issuperset(term) for term in sources]
         return replace(
             self,
             features=replace(self.features, columns=replace(columns, unused=unused)),
             # What β holds for a term with an unused column is only rounding.
-            beta=np.where([used.issuperset(term) for term in sources], self.beta, 0.0),
+            beta=np.where(is_read, self.beta.reshape(self.shape), 0.0).ravel(),
             dropped=tuple(np.flatnonzero(np.logical_not(kept)).tolist()),
         )
 
-    def decision(self, X: Data, *, unseen: str = "error") -> np.ndarray:
-        """z = θᵀx for each row of X."""
-        indexes.require_same_order(X=X)
-        return self.z(self.features.columns.encode(X, unseen=unseen))
+    def decision(self, X: Data, *, offset: Data = None, unseen: str = "error") -> np.ndarray:
+        """z = θᵀx + offset for each row of X: (m,), or for softmax (m, classes)."""
+        indexes.require_same_order(X=X, offset=offset)
+        if self.has_offset and offset is None:
+            which = "" if self.exposure is None else f", the log of {self.exposure!r}"
+            raise ValueError(f"this model was fitted with an offset{which}; give offset= for X too")
+        if offset is not None and not self.has_offset:
+            raise ValueError("this model was fitted without an offset, so it takes no offset=")
+        z = self.z(self.features.columns.encode(X, unseen=unseen))
+        return z if offset is None else z + inputs.vector("offset", offset, len(z))
 
     def z(self, values: np.ndarray) -> np.ndarray:
-        """`decision` for columns that are already encoded as numbers."""
+        """`decision` without any offset, for columns that are already encoded as numbers."""
+        beta, rows = self.beta.reshape(self.shape), values.shape[0]
 
         def on_block(block: slice) -> np.ndarray:
-            return self.features.combine(values[block], self.beta)
+            if beta.ndim == 1:
+                return self.features.combine(values[block], beta)
+            return np.column_stack([self.features.combine(values[block], own) for own in beta])
 
-        z = np.concatenate(in_blocks(on_block, len(values), len(self.beta)))
+        # A sparse matrix's size is the count of the numbers that it stores.
+        width = beta.shape[-1] if isinstance(values, np.ndarray) else 1 + values.size // rows
+        z = np.concatenate(in_blocks(on_block, rows, width))
         if not np.isfinite(z).all():
             inputs.finite("X", values, self.features.columns.encoded)
-            raise ValueError(f"the terms of X overflow in row {np.argmin(np.isfinite(z))}")
+            raise ValueError(f"the terms of X overflow in row {np.argwhere(~np.isfinite(z))[0, 0]}")
         return z
 
     def h(self, z: np.ndarray) -> np.ndarray:
-        """The hypothesis."""
+        """The hypothesis, for z as `decision` gives it."""
         if self.kind in formulas.HYPOTHESES:
-            return formulas.HYPOTHESES[self.kind](z)
+            return formulas.HYPOTHESES[self.kind](np.transpose(z)).T  # formulas put classes first
         if self.hypothesis is None:
             raise ValueError("to predict with a custom loss, give jaxml.custom its hypothesis=h")
         return np.array(self.hypothesis(z))
 
-    def predict(self, X: Data, *, unseen: str = "error") -> np.ndarray:
-        """h for each row, or a classifier's label: class 1 where h ≥ 0.5."""
-        z = self.decision(X, unseen=unseen)
+    def choose(self, z: np.ndarray, threshold: float | None = None) -> np.ndarray:
+        """The number of each row's class: the likeliest, or 1 where P(class 1) ≥ `threshold`."""
+        if threshold is None:
+            return z.argmax(1) if z.ndim == 2 else np.where(z >= 0, 1, 0)
+        self._check_threshold(threshold)
+        h = self.h(z)
+        return np.where((h[:, 1] if h.ndim == 2 else h) >= threshold, 1, 0)
+
+    def _check_threshold(self, threshold: float | None) -> None:
+        if threshold is None:
+            return
+        if self.classes is None or len(self.classes) != 2:
+            has = "none" if self.classes is None else len(self.classes)
+            raise ValueError(f"threshold needs two classes, but this {self.kind} model has {has}")
+        value = inputs.numbers("threshold", threshold)
+        if isinstance(threshold, str) or value.ndim or not 0 <= value <= 1:
+            raise ValueError(f"threshold must be a probability from 0 to 1, not {threshold!r}")
+
+    def predict(
+        self,
+        X: Data,
+        *,
+        threshold: float | None = None,
+        offset: Data = None,
+        unseen: str = "error",
+    ) -> np.ndarray:
+        """h for each row, or a classifier's likeliest label.
+
+        With two classes, `threshold` gives class 1 wherever its probability is at least that.
+        """
+        self._check_threshold(threshold)
+        z = self.decision(X, offset=offset, unseen=unseen)
         if self.classes is None:
             return self.h(z)
-        return np.array(self.classes)[np.where(z >= 0, 1, 0)]
+        return np.array(self.classes)[self.choose(z, threshold)]
 
-    def probability(self, X: Data, *, unseen: str = "error") -> np.ndarray:
-        """P(class 1) for each row."""
+    def probability(self, X: Data, *, offset: Data = None, unseen: str = "error") -> np.ndarray:
+        """P(class 1) for each row, or for softmax each class's probability: (m, classes)."""
         if self.classes is None:
             raise ValueError(f"a {self.kind} model has no probabilities; use predict")
-        return self.h(self.decision(X, unseen=unseen))
+        return self.h(self.decision(X, offset=offset, unseen=unseen))
 
-    def score(self, X: Data, y: Data, *, unseen: str = "error") -> float:
+    def score(self, X: Data, y: Data, *, offset: Data = None, unseen: str = "error") -> float:
         """A classifier's accuracy, or R²."""
-        indexes.require_same_order(X=X, y=y)
-        predicted = self.predict(X, unseen=unseen)
+        indexes.require_same_order(X=X, y=y, offset=offset)
+        predicted = self.predict(X, offset=offset, unseen=unseen)
         if self.classes is not None:
             y = inputs.labels("y", y, len(predicted))
             if unknown := [label for label in inputs.some_labels(y) if label not in self.classes]:
@@ -129,17 +186,24 @@ class Model:
                 "a model with a custom loss cannot be saved, since its functions are not JSON;"
                 " keep its coefficients instead"
             )
+        features, terms = self.features, self.features.names
+        classes = [_plain_label(label) for label in self.classes] if self.classes else None
         with np.errstate(all="ignore"):  # raw powers can overflow where the basis does not
-            readable = [c if np.isfinite(c) else None for c in self.coefficients.tolist()]
-        features = self.features
+            raw = self.coefficients.reshape(-1, len(terms))
+        rows = np.where(np.isfinite(raw), raw.astype(object), np.array(None)).tolist()
+        readable = [dict(zip(terms, row, strict=True)) for row in rows]
         fields = {
-            "coefficients": dict(zip(self.names, readable, strict=True)),
-            "classes": [_plain_label(label) for label in self.classes] if self.classes else None,
-            "offset": None,
+            "coefficients": (
+                dict(zip(map(str, classes), readable, strict=True))
+                if self.kind == "softmax" and classes
+                else readable[0]
+            ),
+            "classes": classes,
+            "offset": {"exposure": self.exposure} if self.has_offset else None,
             "intercept": bool(features.intercept),
             "products": features.products,
             "dropped": self.dropped,
-            "beta": [self.beta.tolist()],
+            "beta": self.beta.reshape(-1, len(terms)).tolist(),
             **saved_format.basis_fields(features.columns, features.centre, features.spread),
         }
         saved_format.write(path, self.kind, fields)
@@ -156,22 +220,47 @@ class Model:
             centre=centre,
             spread=spread,
         )
-        size = len(features.terms)
-        beta = saved_format.read_rows(record.get("beta"), "beta", size)
-        require(len(beta) == 1, "beta")
+        classes, offset = _read_classes(record), record.get("offset")
+        beta = saved_format.read_rows(record.get("beta"), "beta", len(features.terms))
+        is_softmax = record["kind"] == "softmax"
+        require(len(beta) == (len(classes) if classes and is_softmax else 1), "beta")
+        require(offset is None or (knows_offset(record) and not is_softmax), "offset")
+        exposure = None if offset is None else offset["exposure"]
+        require(isinstance(exposure, str | None), "offset")
         model = cls(
-            kind=record["kind"], features=features, beta=beta[0], classes=_read_classes(record)
+            kind=record["kind"],
+            features=features,
+            beta=beta.ravel(),
+            classes=classes,
+            has_offset=offset is not None,
+            exposure=exposure,
         )
-        dropped = record.get("dropped")
+        dropped, entries = record.get("dropped"), range(beta.size)
         if dropped == []:
             return model
-        require(list_of(dropped, int) and set(record["dropped"]) <= set(range(size)), "dropped")
-        return model.keeping(~np.isin(np.arange(size), record["dropped"]))
+        require(list_of(dropped, int) and set(record["dropped"]) <= set(entries), "dropped")
+        return model.keeping(~np.isin(entries, record["dropped"]))
 
     def __repr__(self) -> str:
-        positive = f", class 1 is {self.classes[1]!r}" if self.classes else ""
-        heading = f"Model: {self.kind}, {len(self.beta)} parameters{positive}"
+        heading = f"Model: {self.kind}, {len(self.beta)} parameters"
+        if self.kind == "logistic" and self.classes:
+            heading += f", class 1 is {self.classes[1]!r}"
+        elif self.classes:
+            heading += f", classes {inputs.quoted(self.classes, 10)}"
+        if self.has_offset:
+            heading += f", offset log({self.exposure})" if self.exposure else ", with an offset"
         return lines(heading, reference_line(self.references))
+
+
+def names_by_class(classes: Sequence[Label], terms: Sequence[str]) -> tuple[str, ...]:
+    """The names of a softmax's flat entries."""
+    return tuple(f"{label}: {term}" for label in classes for term in terms)
+
+
+def knows_offset(record: Record) -> bool:
+    """Whether a saved model's offset is none, or of the one form that this version writes."""
+    offset = record.get("offset")
+    return offset is None or (isinstance(offset, dict) and set(offset) == {"exposure"})
 
 
 def _plain_label(label: Label) -> str | int | float:
@@ -183,16 +272,16 @@ def _plain_label(label: Label) -> str | int | float:
     return plain
 
 
-def _read_classes(record: Record) -> tuple[Label, Label] | None:
-    classes = record.get("classes")
-    if record["kind"] != "logistic":
-        require(classes is None, "classes")
+def _read_classes(record: Record) -> tuple[Label, ...] | None:
+    if record["kind"] not in ("logistic", "softmax"):
+        require(record.get("classes") is None, "classes")
         return None
-    one_sort = list_of(classes, str) or list_of(classes, int, float, bool)
-    require(one_sort and len(record["classes"]) == 2, "classes")
-    first, second = record["classes"]
-    require(first != second and not any(map(inputs.is_missing, (first, second))), "classes")
-    return first, second
+    classes: Any = record.get("classes")
+    require(list_of(classes, str) or list_of(classes, int, float, bool), "classes")
+    require(len(classes) == 2 if record["kind"] == "logistic" else len(classes) >= 2, "classes")
+    are_distinct = len(set(classes)) == len(classes)
+    require(are_distinct and not any(map(inputs.is_missing, classes)), "classes")
+    return tuple(classes)
 
 
 def _read_products(entries: Any, width: int) -> tuple[Term, ...]:

@@ -49,7 +49,8 @@ def wide_table(header: Sequence[str], rows: Iterable[Sequence[object]], labels: 
 def footer(result: Checked) -> str:
     """The last line of every summary: the positive class, the cross-check and the device."""
     classes = getattr(result, "classes", None)
-    positive = f"Class 1 is {classes[1]!r}. " if classes else ""
+    has_positive = classes and len(classes) == 2 and getattr(result, "kind", None) != "softmax"
+    positive = f"Class 1 is {classes[1]!r}. " if classes and has_positive else ""
     checked = "No cross-check" if result.check is None else f"Cross-check {result.check.status}"
     return f"{positive}{checked}. Ran on {result.device}."
 

@@ -4,7 +4,7 @@ import os
 
 from jaxml.results import saved_format
 from jaxml.results.clusters import Centroids
-from jaxml.results.model import SAVED_KINDS, Model
+from jaxml.results.model import SAVED_KINDS, Model, knows_offset
 from jaxml.results.whole_files import FilePath
 
 
@@ -27,8 +27,8 @@ def load(path: FilePath) -> Model | Centroids:
             return Centroids.from_record(record)
         if kind not in SAVED_KINDS:
             raise ValueError(f"{name} holds a {kind!r} model, which needs a newer jaxml")
-        if record.get("offset") is not None:  # predictions that ignored it would be wrong
-            raise ValueError(f"{name} holds a model with an offset, which needs a newer jaxml")
+        if not knows_offset(record):  # predictions that ignored it would be wrong
+            raise ValueError(f"{name} holds another sort of offset, which needs a newer jaxml")
         return Model.from_record(record)
     except saved_format.Damaged as error:
         raise ValueError(f"{name} is damaged: {error}") from None

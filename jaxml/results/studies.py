@@ -12,6 +12,8 @@ from jaxml.results.gradient_check import GradientCheck
 from jaxml.results.printing import footer, lines, reference_line, table, wide_table
 from jaxml.results.statuses import CONVERGED
 
+STRENGTHS = {"l2": "λ", "l1": "l1"}  # what summaries call the strength of each penalty
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Study:
@@ -34,13 +36,16 @@ class Validation(_Study):
     statuses: np.ndarray
     best_lam: float
     note: str = ""
+    penalty: str = "l2"  # with "l1", `lams` are values of l1
 
     def __repr__(self) -> str:
         marks = ["← best" * bool(lam == self.best_lam) for lam in self.lams]
         rows = zip(self.lams, self.train, self.held_out, self.statuses, marks, strict=True)
+        strength = STRENGTHS[self.penalty]
         return lines(
-            f"Cross-validation of {len(self.lams)} values of λ: the best is {self.best_lam:.6g}",
-            table(["λ", "train", "held out", "status", ""], rows, 60),
+            f"Cross-validation of {len(self.lams)} values of {strength}:"
+            f" the best is {self.best_lam:.6g}",
+            table([strength, "train", "held out", "status", ""], rows, 60),
             self.note,
             footer(self.fit),
         )
@@ -80,7 +85,7 @@ class LearningCurve:
     held_out: np.ndarray
     statuses: np.ndarray
     check: GradientCheck | None
-    classes: tuple[Any, Any] | None
+    classes: tuple[Any, ...] | None
     device: str
 
     def __repr__(self) -> str:
@@ -91,43 +96,65 @@ class LearningCurve:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fits:
-    """Many fits of one model: one for each group, or for each bootstrap draw."""
+    """Many fits of one model: one for each group, bootstrap draw or strength of a penalty."""
 
-    coefficients: np.ndarray  # a row for each fit, NaN where it failed
+    coefficients: np.ndarray  # (fits, terms) or (fits, classes, terms); NaN where one failed
     statuses: np.ndarray
     groups: np.ndarray | None
-    names: Sequence[str]
+    names: Sequence[str]  # flat, class by class
     check: GradientCheck | None
-    classes: tuple[Any, Any] | None
+    classes: tuple[Any, ...] | None
     device: str
     note: str = ""
     references: Mapping[str, str] = field(default_factory=dict)  # of the text columns
+    lams: np.ndarray | None = None  # of a path: λ or l1 in each fit
+    penalty: str = "l2"
+    intercept: bool = True  # whether the first term is one
+
+    @property
+    def _flat(self) -> np.ndarray:
+        return self.coefficients.reshape(len(self.statuses), -1)
+
+    @property
+    def terms_kept(self) -> np.ndarray:
+        """How many terms each fit uses in any class, the intercept not counted."""
+        each = self.coefficients.reshape(len(self.statuses), -1, self.coefficients.shape[-1])
+        slopes = each[..., 1:] if self.intercept else each
+        return (abs(slopes) > 0).any(1).sum(1)
 
     def __repr__(self) -> str:
         tally = ", ".join(f"{n} {status}" for status, n in Counter(self.statuses).most_common())
+        if self.lams is not None:
+            body = self._path(self.lams)
+        else:
+            body = self._percentiles() if self.groups is None else self._each_group(self.groups)
         return lines(
             f"{len(self.statuses)} fits: {tally}",
-            self._percentiles() if self.groups is None else self._each_group(self.groups),
+            body,
             reference_line(self.references),
             self.note,
             footer(self),
         )
 
+    def _path(self, lams: np.ndarray) -> str:
+        fits = zip(lams, self.terms_kept.tolist(), self.statuses, strict=True)
+        rows = [[lam, kept if status == CONVERGED else "", status] for lam, kept, status in fits]
+        return table([STRENGTHS[self.penalty], "terms kept", "status"], rows, 60)
+
     def _each_group(self, groups: np.ndarray) -> str:
         """Groups differ for real, so their percentiles would be no confidence interval."""
-        fits = zip(groups, self.statuses, self.coefficients, strict=True)
+        fits = zip(groups, self.statuses, self._flat, strict=True)
         rows = [[str(group), status, *coefficients] for group, status, coefficients in fits]
         return wide_table(["group", "status", *self.names], rows, labels=2)
 
     def _percentiles(self) -> str:
-        converged = self.coefficients[self.statuses == CONVERGED]
+        converged = self._flat[self.statuses == CONVERGED]
         if len(converged) == 0:
             return ""
         # A term that no draw identifies keeps its NaN, without NumPy's warning.
         is_known = ~np.isnan(converged).all(0)
         percentiles = np.full((3, len(self.names)), np.nan)
-        for j in np.flatnonzero(is_known):
-            percentiles[:, j] = np.nanpercentile(converged[:, j], [2.5, 50, 97.5])
+        percentiles[:, is_known] = np.nanpercentile(converged[:, is_known], [2.5, 50, 97.5], 0)
         return table(
             ["term", "2.5%", "median", "97.5%"], zip(self.names, *percentiles, strict=True)
         )

@@ -28,7 +28,7 @@ class Sweep:
     stable_rate: float | None
     optimizer: str  # its name
     check: GradientCheck | None
-    classes: tuple[Any, Any] | None
+    classes: tuple[Any, ...] | None
     device: str
     note: str = ""
 
