@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from jaxml.results.fit import Fit
     from jaxml.results.gradient_check import GradientCheck
     from jaxml.results.model import Model
+    from jaxml.results.scores import Scores
     from jaxml.results.storage import load
     from jaxml.results.studies import Fits, LearningCurve, Selection, Validation
     from jaxml.results.sweep import Sweep
@@ -41,6 +42,7 @@ _MODULES = {
     "results.fit": "Fit",
     "results.gradient_check": "GradientCheck",
     "results.model": "Model",
+    "results.scores": "Scores",
     "results.storage": "load",
     "results.studies": "Fits LearningCurve Selection Validation",
     "results.sweep": "Sweep",

@@ -10,7 +10,8 @@ from jaxml.columns.frames import Columns
 from jaxml.columns.inputs import Data
 from jaxml.results import saved_format
 from jaxml.results.gradient_check import GradientCheck
-from jaxml.results.printing import MOST_COLUMNS, count, footer, lines, table, wide_table
+from jaxml.results.printing import count, footer
+from jaxml.results.tables import MOST_COLUMNS, Frame, Part, Table, Tabular, as_text
 from jaxml.results.whole_files import FilePath
 from jaxml.runtime.threads import in_blocks
 
@@ -67,7 +68,7 @@ class Centroids:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Clustering:
+class Clustering(Tabular):
     """The best run of `kmeans`. `labels`, `sizes` and `cost` belong to its last centroids."""
 
     model: Centroids
@@ -98,6 +99,13 @@ class Clustering:
 
     def summary(self, *, whole: bool = False) -> str:
         """How the run ended, and the centroids: a screen of them, or the `whole` table in parts."""
+        return as_text(self._parts(whole=whole))
+
+    def _frame(self) -> Frame:
+        columns = [("size", self.sizes), *zip(self.names, self.centroids.T, strict=True)]
+        return Frame(columns, labels=("cluster", range(len(self.sizes))))
+
+    def _parts(self, *, whole: bool = False) -> list[Part]:
         centroids = self.centroids
         centroids[abs(centroids) < 1e-15 * np.median(abs(centroids))] = 0  # rounding, not a value
         sizes = [int(size) if size % 1 == 0 and size < 2**53 else size for size in self.sizes]
@@ -109,11 +117,8 @@ class Clustering:
         if whole:
             starts = range(0, len(self.names), MOST_COLUMNS)
             parts = [part(slice(start, start + MOST_COLUMNS)) for start in starts]
-            body = "\n\n".join(table(header, rows, len(rows)) for header, rows in parts)
+            body = "\n\n".join(str(Table(header, rows)) for header, rows in parts)
         else:
-            body = wide_table(*part(slice(None)), labels=2)
+            body = Table.wide(*part(slice(None)), labels=2)
         ending = f"{self.status} after {count(len(self.costs) - 1, 'step')}, J = {self.cost:.6g}"
-        return lines(f"k-means with k = {len(sizes)}: {ending}", body, footer(self))
-
-    def __repr__(self) -> str:
-        return self.summary()
+        return [f"k-means with k = {len(sizes)}: {ending}", body, footer(self)]

@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 
 from jaxml.columns.inputs import Data
+from jaxml.results.choices import Label
 from jaxml.results.gradient_check import GradientCheck
-from jaxml.results.model import Label, Model
-from jaxml.results.printing import count, footer, lines, reference_line, table, wide_table
+from jaxml.results.model import Model
+from jaxml.results.printing import count, footer, reference_line
+from jaxml.results.scores import Scores
+from jaxml.results.tables import Frame, Part, Tabular
 from jaxml.results.whole_files import FilePath
 
 PyTree = Any  # an array, or for a plain function any nest of them
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Tabular):
     """Where `fit` or `descend` ended, and how. A plain function's has no model."""
 
     theta: PyTree
@@ -85,34 +88,45 @@ class Fit:
         return self._model().probability(X, offset=offset, unseen=unseen)
 
     def score(self, X: Data, y: Data, *, offset: Data = None, unseen: str = "error") -> float:
-        """A classifier's accuracy, or R²."""
+        """A classifier's accuracy, R², or for Poisson the share of deviance explained."""
         return self._model().score(X, y, offset=offset, unseen=unseen)
+
+    def evaluate(
+        self,
+        X: Data,
+        y: Data,
+        *,
+        threshold: float | None = None,
+        offset: Data = None,
+        unseen: str = "error",
+    ) -> Scores:
+        """The scores that suit this model on these rows, each beside its baseline."""
+        return self._model().evaluate(X, y, threshold=threshold, offset=offset, unseen=unseen)
 
     def save(self, path: FilePath) -> None:
         """Write the model as JSON, for `jaxml.load`."""
         self._model().save(path)
 
-    def _table(self) -> str:
+    def _frame(self) -> Frame:
         if self.model and self.classes and self.kind == "softmax":
-            rows = zip(self.model.features.names, *self.coefficients, strict=True)
-            return wide_table(["term", *map(str, self.classes)], rows, labels=1)
+            by_class = list(zip(self.classes, self.coefficients, strict=True))
+            return Frame(by_class, labels=("term", self.model.features.names))
         if self.model:
-            return table(["term", "coefficient"], zip(self.names, self.coefficients, strict=True))
+            return Frame([("coefficient", self.coefficients)], labels=("term", self.names))
         import jax.numpy as jnp  # here, so that predicting needs no JAX
         from jax import tree
 
         arrays = [leaf for leaf in tree.leaves(self.theta) if hasattr(leaf, "dtype")]
         floats = [leaf.ravel() for leaf in arrays if jnp.issubdtype(leaf.dtype, np.floating)]
-        values = np.concatenate(floats, dtype=float)
-        return table(["entry", "theta"], zip(self.names, values, strict=True))
+        return Frame([("theta", np.concatenate(floats, dtype=float))], labels=("entry", self.names))
 
-    def __repr__(self) -> str:
+    def _parts(self) -> list[Part]:
         how = "Fit" if self.rate is None else f"Descent at rate {self.rate:.6g}"
         steps = count(len(self.costs) - 1 if self.steps is None else int(self.steps[-1]), "step")
-        return lines(
+        return [
             f"{how}: {self.status} after {steps}, J = {self.cost:.6g}",
-            self._table(),
+            self._frame().shown(),
             reference_line(self.references),
             self.note,
             footer(self),
-        )
+        ]

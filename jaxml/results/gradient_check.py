@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxml.results.printing import MOST_LINES, lines, table
+from jaxml.results.tables import MOST_LINES, Frame, Part, Table, Tabular
 
 WORST_SHOWN = 10
 
@@ -63,7 +63,7 @@ class EntryNames(Sequence[str]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GradientCheck:
+class GradientCheck(Tabular):
     """jax.grad beside the hand formula and finite differences. The arrays are flat."""
 
     status: str  # "passed", "failed" or "inconclusive"
@@ -80,22 +80,31 @@ class GradientCheck:
     def __bool__(self) -> bool:
         return self.status == "passed"
 
-    def __repr__(self) -> str:
-        title = f"Gradient check {self.status} (largest relative error {self.error:.1e})"
-        return lines(title, self._leaf_table(), self._entry_table(), self.note)
+    def _gradients(self) -> dict[str, np.ndarray]:
+        columns = {"autodiff": self.autodiff, "formula": self.formula, "numeric": self.numeric}
+        return {name: np.ravel(column) for name, column in columns.items() if column is not None}
 
-    def _leaf_table(self) -> str:
+    def _frame(self) -> Frame:
+        is_wrong = np.isin(np.arange(len(self.names)), self.wrong)
+        return Frame(
+            [*self._gradients().items(), ("wrong", is_wrong)], labels=("entry", self.names)
+        )
+
+    def _parts(self) -> list[Part]:
+        title = f"Gradient check {self.status} (largest relative error {self.error:.1e})"
+        return [title, self._leaf_table(), self._entry_table(), self.note]
+
+    def _leaf_table(self) -> Part:
         if not self.leaves or (len(self.leaves) == 1 and len(self.names) <= MOST_LINES):
             return ""
         rows = [
             [leaf.name, str(leaf.shape), leaf.status, leaf.wrong, f"{leaf.error:.1e}"]
             for leaf in self.leaves
         ]
-        return table(["leaf", "shape", "status", "wrong", "error"], rows, most=len(rows))
+        return Table(["leaf", "shape", "status", "wrong", "error"], rows)
 
-    def _entry_table(self) -> str:
-        columns = {"autodiff": self.autodiff, "formula": self.formula, "numeric": self.numeric}
-        columns = {name: np.ravel(c) for name, c in columns.items() if c is not None}
+    def _entry_table(self) -> Part:
+        columns = self._gradients()
         shown, heading = range(len(self.names)), "entry"
         if len(self.names) > MOST_LINES and self.leaves:
             shown, heading = self.worst, "worst entries"
@@ -106,4 +115,4 @@ class GradientCheck:
             [self.names[j], *(c[j] for c in columns.values()), "← wrong" if j in wrong else ""]
             for j in shown
         ]
-        return table([heading, *columns, ""], rows) if rows else ""
+        return Table.of([heading, *columns, ""], rows) if rows else ""

@@ -12,14 +12,15 @@ from jaxml.columns import categories, indexes, inputs
 from jaxml.columns.features import Features
 from jaxml.columns.inputs import Data
 from jaxml.columns.products import MAX_DEGREE, MAX_TERMS, Term, without_one
-from jaxml.results import saved_format
+from jaxml.results import choices, saved_format, scores
+from jaxml.results.choices import Label
 from jaxml.results.printing import lines, reference_line
 from jaxml.results.saved_format import Record, list_of, require
+from jaxml.results.scores import Scores
 from jaxml.results.whole_files import FilePath
 from jaxml.runtime.threads import in_blocks
 
 SAVED_KINDS = tuple(formulas.HYPOTHESES)
-Label = Any  # a class may be text, a number, a boolean or a date
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,8 +75,8 @@ class Model:
         It has the same terms, but no longer reads a column that no class's kept terms use.
         """
         sources = categories.source_columns(self.features)
-        in_any_class = np.reshape(kept, (-1, len(sources))).any(0)
-        used = {j for term, keep in zip(sources, in_any_class, strict=True) if keep for j in term}
+        in_any_class = np.flatnonzero(np.reshape(kept, (-1, len(sources))).any(0))
+        used = {j for term in in_any_class.tolist() for j in sources[term]}
         columns = self.features.columns
         unused = tuple(name for j, name in enumerate(columns.names) if j not in used)
         is_read = [used.issuperset(term) for term in sources]
@@ -103,9 +104,7 @@ class Model:
         beta, rows = self.beta.reshape(self.shape), values.shape[0]
 
         def on_block(block: slice) -> np.ndarray:
-            if beta.ndim == 1:
-                return self.features.combine(values[block], beta)
-            return np.column_stack([self.features.combine(values[block], own) for own in beta])
+            return self.features.combine(values[block], beta.T)
 
         # A sparse matrix's size is the count of the numbers that it stores.
         width = beta.shape[-1] if isinstance(values, np.ndarray) else 1 + values.size // rows
@@ -123,24 +122,6 @@ class Model:
             raise ValueError("to predict with a custom loss, give jaxml.custom its hypothesis=h")
         return np.array(self.hypothesis(z))
 
-    def choose(self, z: np.ndarray, threshold: float | None = None) -> np.ndarray:
-        """The number of each row's class: the likeliest, or 1 where P(class 1) ≥ `threshold`."""
-        if threshold is None:
-            return z.argmax(1) if z.ndim == 2 else np.where(z >= 0, 1, 0)
-        self._check_threshold(threshold)
-        h = self.h(z)
-        return np.where((h[:, 1] if h.ndim == 2 else h) >= threshold, 1, 0)
-
-    def _check_threshold(self, threshold: float | None) -> None:
-        if threshold is None:
-            return
-        if self.classes is None or len(self.classes) != 2:
-            has = "none" if self.classes is None else len(self.classes)
-            raise ValueError(f"threshold needs two classes, but this {self.kind} model has {has}")
-        value = inputs.numbers("threshold", threshold)
-        if isinstance(threshold, str) or value.ndim or not 0 <= value <= 1:
-            raise ValueError(f"threshold must be a probability from 0 to 1, not {threshold!r}")
-
     def predict(
         self,
         X: Data,
@@ -153,11 +134,11 @@ class Model:
 
         With two classes, `threshold` gives class 1 wherever its probability is at least that.
         """
-        self._check_threshold(threshold)
+        choices.check_threshold(threshold, self.classes)
         z = self.decision(X, offset=offset, unseen=unseen)
         if self.classes is None:
             return self.h(z)
-        return np.array(self.classes)[self.choose(z, threshold)]
+        return np.array(self.classes)[choices.choose(z, threshold)]
 
     def probability(self, X: Data, *, offset: Data = None, unseen: str = "error") -> np.ndarray:
         """P(class 1) for each row, or for softmax each class's probability: (m, classes)."""
@@ -166,18 +147,30 @@ class Model:
         return self.h(self.decision(X, offset=offset, unseen=unseen))
 
     def score(self, X: Data, y: Data, *, offset: Data = None, unseen: str = "error") -> float:
-        """A classifier's accuracy, or R²."""
+        """A classifier's accuracy, R², or for Poisson the share of deviance explained."""
         indexes.require_same_order(X=X, y=y, offset=offset)
-        predicted = self.predict(X, offset=offset, unseen=unseen)
+        z = self.decision(X, offset=offset, unseen=unseen)
         if self.classes is not None:
-            y = inputs.labels("y", y, len(predicted))
-            if unknown := [label for label in inputs.some_labels(y) if label not in self.classes]:
-                raise ValueError(f"y holds {unknown[0]!r}, not one of the classes {self.classes}")
-            return float(np.mean(predicted == y))
-        y = inputs.vector("y", y, len(predicted))
-        if y.min() == y.max():  # R² is not defined; this is scikit-learn's answer
-            return 1.0 if np.allclose(predicted, y, rtol=1e-12, atol=0) else 0.0
-        return float(1 - np.mean((y - predicted) ** 2) / y.var())
+            actual = choices.class_numbers(self.classes, y, len(z))
+            return float(np.mean(choices.choose(z) == actual))
+        if self.kind == "poisson":
+            return scores.scores_of(self.kind, None, z, y, offset=offset).to_dict()["d2"]
+        return scores.r_squared(self.h(z), inputs.vector("y", y, len(z)))
+
+    def evaluate(
+        self,
+        X: Data,
+        y: Data,
+        *,
+        threshold: float | None = None,
+        offset: Data = None,
+        unseen: str = "error",
+    ) -> Scores:
+        """The scores that suit this model on these rows, each beside its baseline."""
+        indexes.require_same_order(X=X, y=y, offset=offset)
+        z = self.decision(X, offset=offset, unseen=unseen)
+        z = z if self.kind in formulas.HYPOTHESES else self.h(z)
+        return scores.scores_of(self.kind, self.classes, z, y, threshold=threshold, offset=offset)
 
     def save(self, path: FilePath) -> None:
         """Write the model as JSON, for `jaxml.load`."""

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-MOST_LINES = 40
-MOST_COLUMNS = 8  # of numbers, side by side
+from jaxml.results.tables import MOST_LINES, Table
 
 
 class Check(Protocol):
@@ -24,26 +23,7 @@ class Checked(Protocol):
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], most: int = MOST_LINES) -> str:
     """Aligned columns, text to the left and numbers to the right, with a long middle cut out."""
-    rows = list(rows)
-    if len(rows) > most:
-        rows = [*rows[: most - 5], ["…"] * len(header), *rows[-4:]]
-    cells = [header, *([_cell(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    to_the_left = [isinstance(value, str) for value in (rows[0] if rows else header)]
-    printed = []
-    for line in cells:
-        columns = zip(line, widths, to_the_left, strict=True)
-        padded = [cell.ljust(width) if left else cell.rjust(width) for cell, width, left in columns]
-        printed.append("  " + "  ".join(padded).rstrip())
-    return "\n".join(printed)
-
-
-def wide_table(header: Sequence[str], rows: Iterable[Sequence[object]], labels: int) -> str:
-    """`table`, with the first `labels` columns and only as many more as fit on a line."""
-    shown = labels + MOST_COLUMNS
-    if len(header) <= shown:
-        return table(header, rows)
-    return table([*header[:shown], "…"], ([*row[:shown], "…"] for row in rows))
+    return str(Table.of(header, rows, most))
 
 
 def footer(result: Checked) -> str:
@@ -71,7 +51,3 @@ def count(number: int, thing: str) -> str:
 def lines(*parts: str) -> str:
     """The parts that are not empty, one below the other."""
     return "\n".join(filter(None, parts))
-
-
-def _cell(value: object) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else str(value)

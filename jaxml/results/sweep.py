@@ -1,21 +1,19 @@
 """What `sweep` returns."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxml.results.gradient_check import GradientCheck
-from jaxml.results.printing import footer, lines, table
-
-if TYPE_CHECKING:
-    import pandas
+from jaxml.results.printing import footer
+from jaxml.results.tables import Frame, Part, Table, Tabular
 
 PLAIN_DESCENT = "gradient descent"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Sweep:
+class Sweep(Tabular):
     """One descent for each rate, grid setting and seed. Rates change slowest, and seeds fastest."""
 
     settings: dict[str, np.ndarray]  # "rate", each name in the grid, and "seed": (runs,)
@@ -53,14 +51,12 @@ class Sweep:
             return np.zeros(len(self.rates), bool)
         return np.all([self.settings[name] == value for name, value in self.best.items()], axis=0)
 
-    def to_frame(self) -> "pandas.DataFrame":
+    def _frame(self) -> Frame:
         """A row for each run: its settings, `status`, last `cost`, and any last `held_out` loss."""
-        import pandas
-
         columns = self.settings | {"status": self.statuses, "cost": self.costs[:, -1]}
         if self.held_out is not None:
             columns["held_out"] = self.held_out[:, -1]
-        return pandas.DataFrame(columns)
+        return Frame(list(columns.items()))
 
     def status_of(self, runs: slice) -> str:
         """The status of a setting's runs, with counts where its seeds differ."""
@@ -69,7 +65,7 @@ class Sweep:
             return names[0]
         return ", ".join(f"{count} {name}" for name, count in zip(names, counts, strict=True))
 
-    def __repr__(self) -> str:
+    def _parts(self) -> list[Part]:
         names = [name for name in self.settings if name != "seed"]
         losses = {"final J": self.costs[:, -1]}
         if self.held_out is not None:
@@ -90,11 +86,11 @@ class Sweep:
         how = "" if self.optimizer == PLAIN_DESCENT else f" with {self.optimizer}"
         if self.best is not None and len(names) > 1:  # a long table may have lost that row
             best = "Best: " + ", ".join(f"{name} = {x:g}" for name, x in self.best.items()) + "."
-        return lines(
+        return [
             f"Sweep of {what}{how}, {self.steps[-1]} steps from J = {start:.6g}",
-            table([*names, *losses, "status", ""], rows),
+            Table.of([*names, *losses, "status", ""], rows),
             best,
             f"Rates below {self.stable_rate:.4g} are stable." if self.stable_rate else "",
             self.note,
             footer(self),
-        )
+        ]
