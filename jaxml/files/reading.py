@@ -29,12 +29,17 @@ class Table:
     X: dict[str, Column]
     target: str | None  # as the file spells it
     y: np.ndarray | None
+    beside: dict[str, Column]  # such as an exposure, under the file's names
     copied: dict[str, np.ndarray]  # the columns named in `keep`, as written
     kept: np.ndarray  # marks, among the file's data rows, those in X
     notes: list[str]  # what was left out or interpreted, a line each
 
     def __len__(self) -> int:
         return int(self.kept.sum())
+
+    def data_row(self, marked: np.ndarray) -> int:
+        """The number in the file of the first marked row."""
+        return _data_row(marked, self.kept)
 
 
 def read(
@@ -43,6 +48,7 @@ def read(
     target: str | None = None,
     features: Sequence[str] | None = None,
     exclude: Sequence[str] = (),
+    beside: Sequence[str] = (),
     keep: Sequence[str] = (),
     text: Sequence[str] = (),
     drop_row_numbers: bool = False,
@@ -51,18 +57,20 @@ def read(
 ) -> Table:
     """Read `target` and `features`: by default the other columns, but for `exclude` and `keep`.
 
+    The columns named in `beside` are read too, but are features only if `features` names them.
     `text` names columns that hold categories, whatever they look like. `hints` settle what the
     file leaves ambiguous. Every fault, a file that cannot be opened included, is a ValueError that
     starts with the path.
     """
-    expected = [*(features or ()), *([] if target is None else [target])]
+    expected = [*(features or ()), *beside, *([] if target is None else [target])]
     with _open(path, hints, expected, as_written=[*text, *keep]) as raw:
         header = Names(raw.names)
         targets = [] if target is None else [header.position(target)]
         excluded = {header.position(name) for name in exclude}
+        others = [header.position(name) for name in beside]
         as_text = {header.position(name) for name in text}
         if features is None:
-            left_out = {*targets, *excluded, *map(header.position, keep)}
+            left_out = {*targets, *others, *excluded, *map(header.position, keep)}
             chosen = choosing.all_but(raw, header, left_out)
             optional = set(chosen) - as_text
         else:
@@ -70,16 +78,18 @@ def read(
             optional = set()
         if excluded.union(chosen).intersection(targets):
             raise ValueError(f"{target!r} is the target, so it cannot be a feature or be excluded")
-        parsed = parsing.parse(raw, {j: "text" if j in as_text else None for j in chosen + targets})
-        used = _usable(raw, {raw.names[j]: j for j in chosen + targets}, parsed, optional)
+        wanted = chosen + targets + others
+        parsed = parsing.parse(raw, {j: "text" if j in as_text else None for j in wanted})
+        used = _usable(raw, {raw.names[j]: j for j in wanted}, parsed, optional)
         target = raw.names[targets[0]] if targets else None
-        if not used.keys() - {target}:
+        if not any(raw.names[j] in used for j in chosen):
             raise ValueError(" ".join(["it has no columns to use as features.", *raw.notes]))
         kept = _above_sums(raw, used)
         if drop_row_numbers:
             _drop_row_numbers(raw, used, {raw.names[j] for j in optional}, kept)
         kept = _complete_rows(raw, used, kept, drop_missing)
-        X = {name: _column(name, column, kept) for name, column in used.items()}
+        columns = {name: _column(name, column, kept) for name, column in used.items()}
+        X = {raw.names[j]: columns[raw.names[j]] for j in chosen + targets if raw.names[j] in used}
         for name, column in X.items():
             _require_few_levels(name, column)
         y = None if target is None else _target(X.pop(target))
@@ -87,6 +97,7 @@ def read(
             X=X,
             target=target,
             y=y,
+            beside={raw.names[j]: columns[raw.names[j]] for j in others},
             copied=_copy(raw, header, keep, kept),
             kept=kept,
             notes=raw.notes,
@@ -97,6 +108,7 @@ def read_for_model(
     path: FilePath,
     columns: Columns,
     *,
+    beside: Sequence[str] = (),
     keep: Sequence[str] = (),
     unseen: str = "error",
     drop_missing: bool = False,
@@ -104,33 +116,43 @@ def read_for_model(
 ) -> Table:
     """Read a model's `columns`, each as the kind, in the unit and with the levels that it knows.
 
-    With unseen="average", a new level gets a line instead of an error.
+    `beside` names other columns of numbers to read. With unseen="average", a new level gets a
+    line instead of an error.
     """
     kinds = dict(zip(columns.names, columns.kinds, strict=False))
     levels = dict(zip(columns.names, columns.levels, strict=False))
     units = dict(zip(columns.names, columns.units, strict=False))
     text = [name for name, kind in kinds.items() if kind == "text"]
-    with _open(path, hints, columns.names, as_written=[*text, *keep]) as raw:
+    with _open(path, hints, [*columns.names, *beside], as_written=[*text, *keep]) as raw:
         if raw.empty:
             raw.notes.append(f"No predictions for {count(raw.empty, 'empty row')}.")
         header = Names(raw.names)
         chosen = choosing.for_model(raw, header, columns, {header.position(n) for n in keep})
-        parsed = parsing.parse(raw, {j: kinds.get(name, "number") for name, j in chosen.items()})
-        used = _usable(raw, chosen, parsed, optional=())
+        wanted = chosen | {name: header.position(name) for name in beside}
+        parsed = parsing.parse(raw, {j: kinds.get(name, "number") for name, j in wanted.items()})
+        used = _usable(raw, wanted, parsed, optional=())
         for name, column in used.items():
             if column.kind == "text":
                 used[name] = matching.to_levels(name, column, levels[name], raw.notes)
             elif not column.missing.all():
                 matching.check_unit(name, column, units.get(name), raw.notes)
         kept = _complete_rows(raw, used, np.ones(_row_count(raw), bool), drop_missing)
-        X = {name: _column(name, column, kept) for name, column in used.items()}
+        X = {name: _column(name, used[name], kept) for name in chosen}
         for name, column in X.items():
             if isinstance(column, Text):
                 _check_unseen(raw, name, column, levels[name], kept, unseen)
         copied = _copy(raw, header, keep, kept)
         # A model that reads no column still needs to be told how many rows there are.
         X = X or {columns.names[0]: np.zeros(kept.sum())}
-        return Table(X=X, target=None, y=None, copied=copied, kept=kept, notes=raw.notes)
+        return Table(
+            X=X,
+            target=None,
+            y=None,
+            beside={name: _column(name, used[name], kept) for name in beside},
+            copied=copied,
+            kept=kept,
+            notes=raw.notes,
+        )
 
 
 @contextmanager

@@ -570,3 +570,17 @@ def test_a_column_that_only_counts_rows_can_be_left_out(read, numbers, counts_ro
     content = pd.DataFrame({"n": numbers, "v": np.arange(40) % 3}).to_csv(index=False)
     assert ("n" not in read(content, drop_row_numbers=True).X) == counts_rows
     assert "n" in read(content, features=["n", "v"], drop_row_numbers=True).X
+
+
+def test_columns_beside_the_features(tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text("x,Years,y\n1,2,3\n4,,6\n7,8,9\n")
+    table = reading.read(path, target="y", beside=["years"], drop_missing=True)
+    assert list(table.X) == ["x"] and table.beside["Years"].tolist() == [2, 8]
+    assert table.data_row(table.beside["Years"] == 8) == 3
+    both = reading.read(path, features=["years"], beside=["years"], drop_missing=True)
+    assert list(both.X) == list(both.beside) == ["Years"]
+    new = reading.read_for_model(path, describe(table.X), beside=["years"], drop_missing=True)
+    assert list(new.X) == ["x"] and new.beside["years"].tolist() == [2, 8]
+    with pytest.raises(ValueError, match="'Years' has no value in data row 2"):
+        reading.read(path, target="y", beside=["years"])
