@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxml.columns import inputs
+from jaxml.columns import inputs, sparse
+from jaxml.columns.sparse import Values
 from jaxml.rows import per_row, scaling
 from jaxml.rows.block import Block, larger
 from jaxml.rows.rows import Rows
@@ -35,7 +36,7 @@ class Table:
 
 
 def prepare(
-    values: np.ndarray, w: np.ndarray, names: Sequence[str], scale: str | None, place: Place
+    values: Values, w: np.ndarray, names: Sequence[str], scale: str | None, place: Place
 ) -> Table:
     """The table for this host's values and weights.
 
@@ -43,7 +44,8 @@ def prepare(
     """
     present = np.flatnonzero(w)
     with hosts.together(place):
-        sample = inputs.sample(values, present, plan.CLUSTERING_SAMPLE, names)
+        _require_room(values, len(present))
+        sample = sparse.written_out(inputs.sample(values, present, plan.CLUSTERING_SAMPLE, names))
     sample = np.sort(np.vstack(hosts.gather(sample, place)), 0)
     middle = sample[len(sample) // 2]
 
@@ -70,14 +72,24 @@ def prepare(
     return Table(rows=rows, count=count, centre=centre, spread=spread, origin=origin)
 
 
-def _copied(values: np.ndarray, w: np.ndarray, present: np.ndarray, place: Place) -> Rows:
+def _require_room(values: Values, rows: int) -> None:
+    terms = sparse.shape_of(values)[1]
+    if sparse.is_sparse(values) and not plan.can_write_out(rows, terms):
+        raise ValueError(
+            f"k-means writes out every column, and a column for each level: {rows:,} rows of"
+            f" {terms:,} would take {8e-9 * rows * terms:,.1f} GB. Leave out text with many levels,"
+            " or first reduce the columns, as a truncated SVD does"
+        )
+
+
+def _copied(values: Values, w: np.ndarray, present: np.ndarray, place: Place) -> Rows:
     """The rows at `present` in float64, with y still to be filled in."""
-    length, terms = len(present), values.shape[1]
+    length, (count, terms) = len(present), sparse.shape_of(values)
     padded = devices.padded_rows(length, place)
     x, weights = aligned_zeros(padded, terms), aligned_zeros(padded)
 
     def copy(part: slice) -> None:
-        x[part] = values[part] if length == len(values) else values[present[part]]
+        x[part] = sparse.written_out(values[part if length == count else present[part]])
 
     threads.in_blocks(copy, length, terms)
     # A power of two changes no digit, and keeps huge or tiny weights from overflowing.

@@ -1,7 +1,7 @@
 """What penalising or dropping terms must know so that the reference level does not matter."""
 
 from collections.abc import Iterator
-from itertools import combinations, product
+from itertools import combinations, filterfalse, product
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def reference_terms(features: Features) -> np.ndarray | None:
     spans = {span[0]: span for span in features.columns.spans if len(span) > 1}
     terms = features.terms
     added = []
-    for term in terms:
+    for term in filterfalse(spans.keys().isdisjoint, terms):
         for replaced in _subsets([factor for factor in term if factor in spans]):
             rest = tuple(factor for factor in term if factor not in replaced)
             if rest or features.intercept:

@@ -8,16 +8,18 @@ which span the same functions: the basis. Three vectors describe one model: β o
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
 from jaxml.columns import sparse
+from jaxml.columns.encoded import Encoded
 from jaxml.columns.frames import Columns, claim_name
 from jaxml.columns.products import Interactions, Term, choose, without_one
 from jaxml.columns.sparse import Values
+from jaxml.runtime.threads import in_blocks
 
 Array = Any  # of NumPy or of JAX, which this package must not import
 NARROW = 12  # with fewer columns, NumPy is quicker down the columns than along the rows
@@ -72,7 +74,7 @@ class Features:
     @classmethod
     def learn(
         cls,
-        sample: np.ndarray,
+        sample: Values,
         columns: Columns,
         degree: int,
         intercept: bool,
@@ -85,7 +87,7 @@ class Features:
             columns=columns, intercept=intercept, products=products, centre=centre, spread=spread
         )
 
-    def relearn(self, sample: np.ndarray) -> "Features":
+    def relearn(self, sample: Values) -> "Features":
         """The same terms, centred on other encoded rows."""
         centre, spread = _centre_and_spread(sample, multiplied=bool(self.products))
         return replace(self, centre=centre, spread=spread)
@@ -96,11 +98,16 @@ class Features:
         return len(self.products[-1]) if self.products else 1
 
     @property
+    def size(self) -> int:
+        """The number of terms."""
+        return int(self.intercept) + len(self.centre) + len(self.products)
+
+    @property
     def terms(self) -> dict[Term, int]:
         """Each term's position, keyed by its factors: (), (0,), (1,), (0, 0), (0, 1), …"""
         return _positions(len(self.centre), self.intercept, self.products)
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         """A name for each term. One that a column already has is put in brackets."""
         columns = self.columns.encoded
@@ -109,8 +116,18 @@ class Features:
         products = [claim_name(_product_name(term, columns), taken) for term in self.products]
         return (*first, *columns, *products)
 
-    def expand(self, X: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """The basis at the encoded rows X."""
+    @overload
+    def expand(self, X: np.ndarray) -> np.ndarray: ...
+    @overload
+    def expand(self, X: Values, out: np.ndarray) -> np.ndarray: ...
+    @overload
+    def expand(self, X: Values) -> Values: ...
+
+    def expand(self, X: Values, out: np.ndarray | None = None) -> Values:
+        """The basis at the encoded rows X. It is sparse if X is, but for products or an `out`."""
+        if sparse.is_sparse(X) and not self.products and out is None:
+            return sparse.basis(X, self.centre if self.intercept else None, self.spread)
+        X = sparse.written_out(X)
         start = 1 if self.intercept else 0
         stop = start + X.shape[1]
         if out is None:
@@ -129,14 +146,28 @@ class Features:
                 np.multiply(out[:, step.parents], centred[:, step.factors], out=out[:, step.terms])
         return out
 
-    def combine(self, X: Values, beta: np.ndarray) -> np.ndarray:
+    def combine(self, X: "Values | Encoded", beta: np.ndarray) -> np.ndarray:
         """expand(X) @ β, without writing out plain columns. β is (terms,) or (terms, classes)."""
+        encoded = Encoded.of(X)
+        values, (rows, width) = encoded.values, sparse.shape_of(encoded.values)
         if self.products:
-            return self.expand(sparse.written_out(X)) @ beta
-        if not self.intercept:
-            return X @ (beta.T / self.spread).T
-        centred = sparse.centred(X, self.centre) if sparse.is_sparse(X) else X - self.centre
-        return centred @ (beta[1:].T / self.spread).T + beta[0]
+
+            def with_products(block: slice) -> np.ndarray:
+                return self.expand(encoded.written_out(block)) @ beta
+
+            return np.concatenate(in_blocks(with_products, rows, self.size))
+
+        centre = self.centre if self.intercept else np.zeros(width)
+        constant = beta[0] if self.intercept else 0.0
+        slopes = (beta[int(self.intercept) :].T / self.spread).T
+
+        def plain(block: slice) -> np.ndarray:
+            return sparse.centred(values[block], centre) @ slopes + constant
+
+        z = np.concatenate(in_blocks(plain, rows, sparse.block_width(values)))
+        for new in encoded.unseen:
+            z[new.rows] += new.shares @ slopes[new.span]
+        return z
 
     def to_raw(self) -> Map:
         """β to the coefficients of the raw terms."""
@@ -179,15 +210,15 @@ class Features:
         return Map(mix=expansion.T, offset=offset)
 
 
-def _centre_and_spread(sample: np.ndarray, *, multiplied: bool) -> tuple[np.ndarray, np.ndarray]:
+def _centre_and_spread(sample: Values, *, multiplied: bool) -> tuple[np.ndarray, np.ndarray]:
     """Each column's median, and a power of two near its interquartile range.
 
     Subtracting one of the column's own values and dividing by a power of two is exact for whole
-    numbers and timestamps, and leaves a constant column at exactly zero.
+    numbers and timestamps, and leaves a constant column at exactly zero. Unless columns are
+    multiplied, one with zeros in a quarter of its rows gets no centre, and so stays sparse.
     """
-    ranked = np.sort(sample.T.astype(float))
-    quartiles = (len(sample) - 1) * np.arange(5) // 4
-    low, lower, centre, upper, high = ranked[:, quartiles].T
+    quartiles = (sparse.shape_of(sample)[0] - 1) * np.arange(5) // 4
+    low, lower, centre, upper, high = sparse.ranked(sample, quartiles)
     width = np.where(upper > lower, upper - lower, high - low)
     if not multiplied:  # a shift can round small values, so make one only where it gains digits
         centre = np.where(abs(centre) > 2 * width, centre, 0.0)

@@ -1,19 +1,24 @@
 """The columns of X: their names, and how they become numbers.
 
-X is an array, a pandas or Polars frame or series, or a dict of columns. Rows count from 0.
+X is an array, a sparse matrix, a pandas or Polars frame or series, or a dict of columns. Rows count
+from 0.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate, compress, pairwise
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from jaxml.columns import inputs, levels, series
+from jaxml.columns import inputs, levels, series, sparse
+from jaxml.columns.encoded import Codes, Encoded, Numbers, Unseen, assemble
 from jaxml.columns.inputs import Data, quoted
 from jaxml.columns.series import Column, Quantity, Text
+from jaxml.columns.sparse import Values
+from jaxml.runtime import plan
 
 if TYPE_CHECKING:
     import narwhals as nw
@@ -33,14 +38,16 @@ class Columns:
 
     names: tuple[str, ...]
     kinds: tuple[str, ...] = ()  # each one of KINDS
-    levels: tuple[tuple[str, ...], ...] = ()  # the reference first; none unless it is text
-    counts: tuple[tuple[float, ...], ...] = ()  # each level's weight, where that is known
+    # Each text column's levels, the reference first, and their weights where those are known.
+    # JAX hashes a `Columns` at every call of a program, so these long fields are only compared.
+    levels: tuple[tuple[str, ...], ...] = field(default=(), hash=False)
+    counts: tuple[tuple[float, ...], ...] = field(default=(), hash=False)
     units: tuple[str | None, ...] = ()  # "" for bare numbers, None where it is not known
     declared: tuple[tuple[str, ...], ...] = ()  # the author's order of categories, until `merge`
     binary: tuple[str, ...] = ()  # columns of numbers that were found to hold only 0 and 1
     unused: tuple[str, ...] = ()  # columns that `encode` does not ask for, and fills with zeros
 
-    @property
+    @cached_property
     def encoded(self) -> tuple[str, ...]:
         """The names of the numeric columns that `encode` gives, no two alike."""
         if "text" not in self.kinds:
@@ -98,33 +105,53 @@ class Columns:
 
     def encode(
         self, X: Data, present: np.ndarray | None = None, *, unseen: str = "error"
-    ) -> np.ndarray:
+    ) -> Values:
         """X as a numeric matrix, a row for each of its rows. `present` marks those that count.
 
-        With unseen="average", a new level becomes each known level's share of the training rows.
+        A sparse X, or one with text, comes back sparse where `plan` finds that worth it.
+        With unseen="average", a new level becomes each known level's share of the training rows,
+        and all is written out.
         """
+        encoded = self.encode_lean(X, present, unseen=unseen)
+        return encoded.written_out(slice(None)) if encoded.unseen else encoded.values
+
+    def encode_lean(
+        self, X: Data, present: np.ndarray | None = None, *, unseen: str = "error"
+    ) -> Encoded:
+        """The same, with the shares of new levels kept beside the rows."""
         inputs.choice("unseen", unseen, UNSEEN)
+        if sparse.is_sparse(X):
+            return Encoded(self._encode_sparse(X))
         frame = _as_frame(X)
         if frame is None:
             return self._encode_array(X, present, unseen)
-        labels = _labels(frame)
+        labels, unused = _labels(frame), set(self.unused)
         if self.kinds and list(labels) != [""]:
-            wanted = [name for name in self.names if name not in self.unused]
+            wanted = [name for name in self.names if name not in unused]
             if missing := [name for name in wanted if name not in labels]:
                 raise ValueError(f"X lacks the model's {quoted(missing)}; it has {quoted(labels)}")
             used = {name: labels[name] for name in wanted}
         else:
             self._require_width(len(labels), len(self.names))
             pairs = zip(self.names, labels.values(), strict=True)
-            used = {name: label for name, label in pairs if name not in self.unused}
+            used = {name: label for name, label in pairs if name not in unused}
         as_it_is = not self.unused and list(used.values()) == list(labels.values())
         if as_it_is and set(self.kinds) <= {"number"} and _all_floats(frame):
-            return inputs.matrix(frame.to_native().to_numpy())  # pyright: ignore
+            return Encoded(inputs.matrix(frame.to_native().to_numpy()))  # pyright: ignore
         columns = _converted(frame, used)
         rows = _row_count(columns.values(), present) if columns else inputs.row_count(X)
         return self._encode_columns(columns, rows, present, unseen)
 
-    def _encode_array(self, X: Data, present: np.ndarray | None, unseen: str) -> np.ndarray:
+    def _encode_sparse(self, X: Data) -> Values:
+        """A sparse matrix holds the encoded columns."""
+        rows, width = inputs.matrix_shape(X)
+        self._require_width(width, len(self.encoded))
+        values = sparse.canonical(X)
+        if self.unused:
+            values = sparse.without_columns(values, self._unused_terms())
+        return values if plan.worth_keeping_sparse(rows, width, values.nnz) else values.toarray()
+
+    def _encode_array(self, X: Data, present: np.ndarray | None, unseen: str) -> Encoded:
         """An array holds either the original columns or the encoded ones."""
         encoded_width = len(self.encoded)
         if "text" in self.kinds:
@@ -134,7 +161,7 @@ class Columns:
                 self._require_width(width, len(self.names))
                 objects = np.array(X, object).reshape(len(cells), width)
                 by_name = dict(zip(self.names, objects.T, strict=True))
-                return self.encode(by_name, present, unseen=unseen)
+                return self.encode_lean(by_name, present, unseen=unseen)
             numeric_levels = any(own and levels.all_numbers(own) for own in self.levels)
             if width == len(self.names) and numeric_levels:
                 raise ValueError(
@@ -145,10 +172,13 @@ class Columns:
         self._require_width(values.shape[1], encoded_width)
         if self.unused:
             values = values.copy()
-            for name, span in zip(self.names, self.spans, strict=True):
-                if name in self.unused:
-                    values[:, span] = 0
-        return values
+            values[:, self._unused_terms()] = 0
+        return Encoded(values)
+
+    def _unused_terms(self) -> np.ndarray:
+        """Marks the encoded columns that come from `unused` ones."""
+        unused = set(self.unused)
+        return np.repeat([name in unused for name in self.names], list(map(len, self.spans)))
 
     def _require_width(self, width: int, wanted: int) -> None:
         if width != wanted:
@@ -160,27 +190,26 @@ class Columns:
 
     def _encode_columns(
         self, columns: Mapping[str, Column], rows: int, present: np.ndarray | None, unseen: str
-    ) -> np.ndarray:
+    ) -> Encoded:
         spans = self.spans
         if spans[-1].stop == 0:
             raise ValueError(f"X has no columns that vary: {quoted(self.names)} has one level")
-        out = np.zeros((spans[-1].stop, rows))
+        parts: list[Numbers | Codes] = []
+        averaged = []
         for j, (name, span) in enumerate(zip(self.names, spans, strict=True)):
             if name not in columns:
                 continue
             column = self._of_learnt_kind(j, columns[name], present)
-            part = out[span.start : span.stop]
-            if isinstance(column, Text):
-                shares = self._shares(j) if unseen == "average" else None
-                levels.indicators(name, column, self.levels[j], present, shares, part)
-            elif isinstance(column, Quantity):
-                part[:] = column.values
-            elif column.dtype.kind == "M":
-                # One unit for all dates, so that the same instant rounds to the same float.
-                part[:] = inputs.numbers("X", column.astype("M8[us]"))
-            else:
-                part[:] = inputs.numbers("X", column)
-        return out.T
+            if not isinstance(column, Text):
+                parts.append(Numbers(position=span.start, values=series.as_numbers(column)))
+                continue
+            shares = self._shares(j) if unseen == "average" else None
+            codes = levels.codes(name, column, self.levels[j], present, refuse=shares is None)
+            parts.append(Codes(span=span, codes=codes))
+            if shares is not None and (new := codes == levels.UNSEEN).any():
+                where = slice(span.start, span.stop)
+                averaged.append(Unseen(rows=new, span=where, shares=shares[1:]))
+        return Encoded(values=assemble(parts, rows, spans[-1].stop), unseen=tuple(averaged))
 
     def _of_learnt_kind(self, j: int, column: Column, present: np.ndarray | None) -> Column:
         """The column, if it holds what column j held when the model was fitted."""
@@ -219,11 +248,7 @@ def describe(X: Data, weights: np.ndarray | None = None, *, find_binary: bool = 
     """
     frame = _as_frame(X)
     if frame is None:
-        values = inputs.matrix(X)
-        names = tuple(f"x{j + 1}" for j in range(values.shape[1]))
-        if not find_binary:
-            return Columns(names)
-        return Columns(names, binary=_binary(dict(zip(names, values.T, strict=True)), weights))
+        return _describe_array(X, weights, find_binary)
     labels = _labels(frame)
     nameless = list(labels) == [""]  # a series with no name
     if nameless:
@@ -275,6 +300,17 @@ def claim_name(name: str, taken: set[str]) -> str:
     return name
 
 
+def _describe_array(X: Data, weights: np.ndarray | None, find_binary: bool) -> Columns:
+    values = X if sparse.is_sparse(X) else inputs.matrix(X)
+    names = tuple(f"x{j + 1}" for j in range(inputs.matrix_shape(values)[1]))
+    if not find_binary:
+        return Columns(names)
+    if sparse.is_sparse(values):
+        is_binary = sparse.binary_columns(sparse.canonical(values), weights)
+        return Columns(names, binary=tuple(compress(names, is_binary)))
+    return Columns(names, binary=_binary(dict(zip(names, values.T, strict=True)), weights))
+
+
 def _with_levels(columns: Columns, tallies: Sequence[Mapping[str, float]]) -> Columns:
     all_levels, all_counts = [], []
     for name, tally, declared in zip(columns.names, tallies, columns.declared, strict=False):
@@ -310,6 +346,8 @@ def _binary(columns: Mapping[str, Column], weights: np.ndarray | None) -> tuple[
 def _as_frame(X: Data) -> "Frame | None":
     """X as something with columns to look up by label, or None for an array."""
     if isinstance(X, np.ndarray | list | tuple) or type(X).__module__.startswith("jax"):
+        return None
+    if sparse.is_sparse(X):  # one of its formats is a dict
         return None
     if isinstance(X, Mapping):
         return X

@@ -3,11 +3,15 @@
 import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from jaxml.columns import sparse
+from jaxml.columns.sparse import Values
+
 Data = Any  # an array, a list, a pandas or Polars object or a dict of columns: all are accepted
+Checked = TypeVar("Checked", bound=Values)
 
 
 def quoted(names: Iterable[object], most: int = 30) -> str:
@@ -76,27 +80,31 @@ def _is_number(value: Any) -> bool:
 def _place(bad: np.ndarray, columns: Sequence[str] | None = None) -> str:
     """The first marked entry, in words."""
     row, *rest = np.unravel_index(np.argmax(bad), bad.shape or (1,))
-    if not rest:
-        return f"row {row}"
-    return f"row {row}, column {repr(columns[int(rest[0])]) if columns else rest[0]}"
+    return _cell(int(row), int(rest[0]), columns) if rest else f"row {row}"
 
 
-def finite(name: str, values: np.ndarray, columns: Sequence[str] | None = None) -> np.ndarray:
-    bad = ~np.isfinite(values)
-    if bad.any():
-        what = "NaN (a missing value)" if np.isnan(values[bad][0]) else "infinity"
-        where = f" in {_place(bad, columns)}" if values.ndim else ""
-        raise ValueError(f"{name} holds {what}{where}")
-    return values
+def _cell(row: int, column: int, columns: Sequence[str] | None) -> str:
+    return f"row {row}, column {repr(columns[column]) if columns else column}"
 
 
-def sample(
-    values: np.ndarray, present: np.ndarray, count: int, columns: Sequence[str]
-) -> np.ndarray:
+def finite(name: str, values: Checked, columns: Sequence[str] | None = None) -> Checked:
+    stored = sparse.entries(values)
+    bad = ~np.isfinite(stored)
+    if not bad.any():
+        return values
+    what = "NaN (a missing value)" if np.isnan(stored[bad][0]) else "infinity"
+    if sparse.is_sparse(values):
+        where = f" in {_cell(*sparse.place_of(values, int(bad.argmax())), columns)}"
+    else:
+        where = f" in {_place(bad, columns)}" if bad.ndim else ""
+    raise ValueError(f"{name} holds {what}{where}")
+
+
+def sample(values: Values, present: np.ndarray, count: int, columns: Sequence[str]) -> Values:
     """Up to `count` evenly spaced rows among those at the indices `present`, all finite."""
     stride = math.ceil(len(present) / count) | 1  # odd, so that alternating rows both show
     rows = values[present[::stride]].astype(float)
-    if len(present) < len(values) or not np.isfinite(rows).all():
+    if len(present) < row_count(values) or not np.isfinite(sparse.entries(rows)).all():
         finite("X", values, columns)  # no later pass sees the absent rows
     return rows
 
@@ -104,21 +112,31 @@ def sample(
 def matrix(X: Data) -> np.ndarray:
     """X as (rows, columns). Whoever first passes over its values calls `finite`."""
     values = numbers("X", X)
+    return values.reshape(matrix_shape(values))
+
+
+def matrix_shape(values: Values) -> tuple[int, int]:
+    """The rows and columns of an array, dense or sparse, if it can be X."""
     if values.ndim not in (1, 2):
         raise ValueError(f"X must have shape (rows, columns) or (rows,), not {values.shape}")
-    if len(values) == 0:
+    if values.dtype.kind == "c":
+        raise ValueError("X holds complex numbers")
+    rows, width = sparse.shape_of(values)
+    if rows == 0:
         raise ValueError("X has no rows")
-    if values.size == 0:
+    if width == 0:
         raise ValueError("X has no columns")
-    return values.reshape(len(values), -1)
+    return rows, width
 
 
 def row_count(X: Data) -> int:
-    """The rows of a table or of anything that `matrix` accepts."""
-    if isinstance(X, Mapping):
+    """The rows of a table, of a sparse matrix or of anything that `matrix` accepts."""
+    if getattr(X, "shape", ()):
+        rows = X.shape[0]
+    elif isinstance(X, Mapping):
         rows = max((np.size(c) if np.isscalar(c) else len(c) for c in X.values()), default=0)
     else:
-        rows = X.shape[0] if getattr(X, "shape", ()) else len(matrix(X))
+        rows = len(matrix(X))
     if rows == 0:
         raise ValueError("X has no rows")
     return rows

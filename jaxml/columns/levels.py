@@ -8,9 +8,11 @@ from jaxml.columns import spellings
 from jaxml.columns.inputs import quoted
 from jaxml.columns.series import Text, as_number
 
-MAX_LEVELS = 1000  # of one text column: each costs a whole column of floats
-MOST_EXAMINED = 10 * MAX_LEVELS  # distinct cells that are searched for numbers
+MAX_LEVELS = 1_000_000  # of one text column: each has a name, and a few more Python objects
+MOST_EXAMINED = 10_000  # distinct cells that decide whether a column is mostly numbers
 FEWEST_IDS = 21  # fewer rows than this may all differ and still be categories
+MOST_RARE_LEVELS = 1000  # up to this many, one repeated cell shows that they are categories
+NEARLY_ALL = 0.9  # beyond that, text with so many levels for each row is an identifier
 UNSEEN = -1  # the code of a level that the model does not know
 
 
@@ -20,14 +22,28 @@ def tally(name: str, column: Text, weights: np.ndarray | None) -> dict[str, floa
     counts = row_counts(name, column, present)
     if not column.categorical:
         _refuse_numbers(name, column, counts, present)
-        if counts.max() == 1 and counts.sum() >= FEWEST_IDS:
-            raise ValueError(f"X's column {name!r} differs in every row, like an ID; leave it out")
-    totals = np.bincount(column.codes, weights, minlength=len(column.levels))
+        if counts.sum() >= FEWEST_IDS and (how := identifies_rows(counts)):
+            raise ValueError(
+                f"X's column {name!r} {how}, like an ID; leave it out, or make it categorical if"
+                " these are categories"
+            )
+    occurring = np.flatnonzero(counts)[: 2 * MAX_LEVELS]  # enough for `in_order` to refuse
+    totals = np.bincount(column.codes, weights, minlength=len(column.levels))[occurring]
     found: dict[str, float] = {}
-    for code in np.flatnonzero(counts)[: 2 * MAX_LEVELS]:  # enough for `in_order` to refuse
+    for code, total in zip(occurring.tolist(), totals.tolist(), strict=True):
         level = str(column.levels[code])
-        found[level] = found.get(level, 0.0) + float(totals[code])
+        found[level] = found.get(level, 0.0) + total
     return found
+
+
+def identifies_rows(counts: np.ndarray) -> str:
+    """How text whose cells occur so often is an identifier, in words; "" if it is not one."""
+    distinct, rows = np.count_nonzero(counts), counts.sum()
+    if distinct == rows and rows > 1:
+        return "differs in every row"
+    if distinct > max(MOST_RARE_LEVELS, NEARLY_ALL * rows):
+        return "differs in nearly every row"
+    return ""
 
 
 def in_order(name: str, levels: Collection[str], declared: Sequence[str]) -> tuple[str, ...]:
@@ -44,12 +60,14 @@ def in_order(name: str, levels: Collection[str], declared: Sequence[str]) -> tup
 
 def positions(cells: Sequence[object], levels: Sequence[str]) -> np.ndarray:
     """Each cell's index among the levels, or UNSEEN."""
-    index: dict[object, int] = {level: code for code, level in enumerate(levels)}
-    # The categories 1, 2, 3 may come back as 1.0, 2.0, 3.0.
-    for code, level in enumerate(levels):
-        if (number := as_number(level)) is not None:
-            index[number] = code
-    return np.array([index.get(str(cell), index.get(cell, UNSEEN)) for cell in cells])
+    index = {level: code for code, level in enumerate(levels)}
+    found = np.array([index.get(str(cell), UNSEEN) for cell in cells], np.intp)
+    unseen = np.flatnonzero(found == UNSEEN).tolist()
+    others = [k for k in unseen if not isinstance(cells[k], str | None)]
+    if others:  # the categories 1, 2, 3 may come back as 1.0, 2.0, 3.0
+        by_number: dict[object, int] = {as_number(level): k for k, level in enumerate(levels)}
+        found[others] = [by_number.get(cells[k], UNSEEN) for k in others]
+    return found
 
 
 def row_counts(name: str, column: Text, present: np.ndarray | None) -> np.ndarray:
@@ -63,31 +81,19 @@ def row_counts(name: str, column: Text, present: np.ndarray | None) -> np.ndarra
     return counts
 
 
-def indicators(
-    name: str,
-    column: Text,
-    levels: Sequence[str],
-    present: np.ndarray | None,
-    shares: np.ndarray | None,
-    out: np.ndarray,
-) -> None:
-    """Fill `out`, zeros of shape (levels − 1, rows), with a 0/1 row for each level but the first.
-
-    A cell of an unseen level gets each level's `shares`, or is refused if there are none.
-    """
-    codes = positions(column.levels, levels)
-    unseen = (codes == UNSEEN) & (row_counts(name, column, present) > 0)
-    if unseen.any():
-        if shares is None:
-            cell, row = column.first(unseen, present)
-            raise ValueError(
-                f"X holds {cell!r} in row {row}, column {name!r}, a level that the model was not"
-                f' fitted on; it knows {quoted(levels)}. To predict it, pass unseen="average"'
-            )
-        out[:, unseen[column.codes]] = shares[1:, None]
-    codes = codes[column.codes]
-    rows = np.flatnonzero(codes > 0)
-    out[codes[rows] - 1, rows] = 1
+def codes(
+    name: str, column: Text, levels: Sequence[str], present: np.ndarray | None, *, refuse: bool
+) -> np.ndarray:
+    """Each row's index among the levels, or UNSEEN, which `refuse` allows only in absent rows."""
+    found = positions(column.levels, levels)
+    unseen = (found == UNSEEN) & (row_counts(name, column, present) > 0)
+    if refuse and unseen.any():
+        cell, row = column.first(unseen, present)
+        raise ValueError(
+            f"X holds {cell!r} in row {row}, column {name!r}, a level that the model was not"
+            f' fitted on; it knows {quoted(levels)}. To predict it, pass unseen="average"'
+        )
+    return found[column.codes]
 
 
 def all_numbers(levels: Collection[str]) -> bool:
@@ -105,11 +111,12 @@ def _refuse_numbers(
     name: str, column: Text, counts: np.ndarray, present: np.ndarray | None
 ) -> None:
     """Numbers and dates stored as text would become a term each. Bare whole numbers are codes."""
-    codes = np.flatnonzero(counts)[:MOST_EXAMINED]
-    words = [str(column.levels[code]).strip() for code in codes]
-    numeric = np.array([_is_numeric(word) for word in words], bool)
-    if not mostly(numeric, counts[codes]):
+    codes = np.flatnonzero(counts)
+    words = [str(column.levels[code]).strip() for code in codes[:MOST_EXAMINED]]
+    if not mostly(np.array([*map(_is_numeric, words)], bool), counts[codes[:MOST_EXAMINED]]):
         return
+    words += [str(column.levels[code]).strip() for code in codes[MOST_EXAMINED:]]
+    numeric = np.array([*map(_is_numeric, words)], bool)
     fix = "convert the column, or make it categorical if these are categories"
     if not numeric.all():
         stray = np.isin(np.arange(len(counts)), codes[~numeric])

@@ -45,9 +45,10 @@ def without_one(term: Term) -> dict[int, Term]:
 
 def _up_to_degree(columns: Columns, degree: int) -> Iterator[Term]:
     width = len(columns.encoded)
+    binary = set(columns.binary)
     # The lowest factor that may follow each: itself, or the first of the next column.
     following = [
-        factor if _has_powers(columns, j) else span.stop
+        span.stop if _is_text(columns, j) or columns.names[j] in binary else factor
         for j, span in enumerate(columns.spans)
         for factor in span
     ]
@@ -77,13 +78,13 @@ def _interactions(columns: Columns, interactions: Interactions) -> Iterator[Term
                 yield from product(*(spans[j] for j in some))
 
 
-def _has_powers(columns: Columns, j: int) -> bool:
-    is_text = bool(columns.kinds) and columns.kinds[j] == "text"
-    return not is_text and columns.names[j] not in columns.binary
+def _is_text(columns: Columns, j: int) -> bool:
+    return bool(columns.kinds) and columns.kinds[j] == "text"
 
 
 def _too_many(cause: str, columns: Columns) -> ValueError:
     return ValueError(
-        f"{cause} on {len(columns.encoded)} columns gives too many terms to hold in memory;"
-        f" the limits are {MAX_TERMS:,} terms and degree {MAX_DEGREE}"
+        f"{cause} on {len(columns.encoded)} columns gives too many terms to hold in memory."
+        f" Products are written out in full, so their limits are {MAX_TERMS:,} terms, a term for"
+        f" each level included, and degree {MAX_DEGREE}"
     )

@@ -77,6 +77,15 @@ def convert(column: Any, name: str) -> Column:
     return _from_objects(values, where)
 
 
+def as_numbers(column: np.ndarray | Quantity) -> np.ndarray:
+    """A column that is not text, with dates and durations in seconds."""
+    if isinstance(column, Quantity):
+        return column.values
+    if column.dtype.kind == "M":  # one unit for all, so that an instant rounds to one float
+        column = column.astype("M8[us]")
+    return inputs.numbers("X", column)
+
+
 def coded(cells: Sequence[object], *, categorical: bool) -> Text:
     """The cells as text, with levels in order of appearance."""
     # dict and map run in C, and unlike np.unique they neither sort rows nor mind mixed types.
@@ -105,10 +114,11 @@ def _from_library(column: Any) -> np.ndarray | Text:
     if pandas and isinstance(column, pandas.Index | pandas.api.extensions.ExtensionArray):
         column = pandas.Series(column)
     if pandas and isinstance(getattr(column, "dtype", None), pandas.CategoricalDtype):
-        declared = column.cat.categories.tolist()
-        codes = column.cat.codes.to_numpy().astype(np.intp)
-        codes[codes < 0] = len(declared)
-        return Text(levels=[*declared, None], codes=codes, ordered=True)
+        levels, codes = column.cat.categories, column.cat.codes.to_numpy()
+        return _from_pandas_codes(levels.tolist(), codes, declared=True)
+    if pandas and isinstance(getattr(column, "dtype", None), pandas.StringDtype):
+        codes, levels = column.factorize()  # which makes no Python string for each row
+        return _from_pandas_codes(levels.tolist(), codes, declared=False)
     series = nw.from_native(column, series_only=True)
     if isinstance(series.dtype, nw.Enum):
         levels = [*series.dtype.categories, None]
@@ -120,6 +130,13 @@ def _from_library(column: Any) -> np.ndarray | Text:
     if series.dtype in (nw.Decimal, nw.Int128, nw.UInt128):  # NumPy has no such types
         series = series.cast(nw.Float64)
     return series.to_numpy()
+
+
+def _from_pandas_codes(levels: list[object], codes: np.ndarray, *, declared: bool) -> Text:
+    """pandas marks a missing value with −1."""
+    codes = codes.astype(np.intp)
+    codes[codes < 0] = len(levels)
+    return Text(levels=[*levels, None], codes=codes, categorical=declared, ordered=declared)
 
 
 def _from_objects(values: np.ndarray, where: str) -> np.ndarray | Text:

@@ -1,12 +1,16 @@
-"""Encoded rows that are mostly zeros, held as compressed sparse rows.
+"""Encoded rows that are mostly zeros, held as compressed sparse rows (CSR).
 
+Such rows are canonical: float64, each row's entries in order and none twice, and int32 indices
+where those fit. They may share memory with the caller's matrix, so nothing changes them in place.
 Importing SciPy takes longer than a small fit, so it waits until something is sparse.
 """
 
 import sys
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+
+from jaxml.runtime import plan
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -16,20 +20,144 @@ Values: TypeAlias = "np.ndarray | csr_array"  # encoded rows
 
 
 def is_sparse(x: object) -> "TypeIs[csr_array]":
-    """Whether x is one of SciPy's sparse arrays or matrices. Past `inputs.matrix`, it is CSR."""
+    """Whether x is one of SciPy's sparse arrays or matrices. Encoded rows that are, are CSR."""
     module = sys.modules.get("scipy.sparse")
     return module is not None and module.issparse(x)
+
+
+def shape_of(values: Values) -> tuple[int, int]:
+    """Rows and columns. A sparse array has no `len`, and a flat one is a single column."""
+    shape: Any = values.shape  # SciPy declares that it may be None
+    return shape[0], shape[1] if len(shape) > 1 else 1
 
 
 def written_out(values: Values) -> np.ndarray:
     return values.toarray() if is_sparse(values) else values
 
 
-def centred(values: "csr_array", centre: np.ndarray) -> "csr_array":
-    """values − centre, which is as sparse if only columns with few zeros have a centre."""
+def entries(values: Values) -> np.ndarray:
+    """The numbers that are stored: all that can be other than zero."""
+    return values.data if is_sparse(values) else values
+
+
+def block_width(values: Values) -> int:
+    """The numbers in a row, as `in_blocks` should count them. SciPy needs longer blocks."""
+    rows, width = shape_of(values)
+    return values.nnz // (4 * rows) + 1 if is_sparse(values) else width
+
+
+def canonical(X: Any) -> "csr_array":
+    """A SciPy matrix or array of any format and real dtype, copying only what must change."""
     from scipy.sparse import csr_array
 
-    if not centre.any():
+    rows = csr_array(X.reshape(shape_of(X)))
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return _from_parts(rows.data, rows.indices, rows.indptr, shape_of(rows)[1])
+
+
+def from_entries(values: np.ndarray, columns: np.ndarray, width: int) -> "csr_array":
+    """Rows that hold values[i, k] in columns[i, k], which rise with k. Both arrays are used up."""
+    rows, each = values.shape
+    matrix = _from_parts(values.ravel(), columns.ravel(), np.arange(rows + 1) * each, width)
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def without_columns(values: "csr_array", marked: np.ndarray) -> "csr_array":
+    """The rows with zeros in the marked columns."""
+    values = values.copy()
+    values.data[marked[values.indices]] = 0
+    values.eliminate_zeros()
+    return values
+
+
+def place_of(values: "csr_array", entry: int) -> tuple[int, int]:
+    """The row and column of values.data[entry]."""
+    return int(np.searchsorted(values.indptr, entry, "right")) - 1, int(values.indices[entry])
+
+
+def binary_columns(values: "csr_array", weights: np.ndarray | None) -> np.ndarray:
+    """Marks the columns that hold only 0 and 1 in the rows of positive weight."""
+    other = (values.data != 0) & (values.data != 1)
+    if weights is not None:
+        other &= np.repeat(weights > 0, np.diff(values.indptr))
+    return np.bincount(values.indices[other], minlength=shape_of(values)[1]) == 0
+
+
+def ranked(values: Values, ranks: np.ndarray) -> np.ndarray:
+    """np.sort(values, 0)[ranks], as floats."""
+    if not is_sparse(values):
+        return np.sort(values.T.astype(float))[:, ranks].T
+    # In each column come the negative entries, the zeros that are not stored, and then the rest.
+    rows, width = shape_of(values)
+    ordered = values.data[np.lexsort((values.data, values.indices))]
+    stored = np.bincount(values.indices, minlength=width)
+    negative = np.bincount(values.indices[values.data < 0], minlength=width)
+    starts, zeros = np.cumsum(stored) - stored, rows - stored
+    found = np.zeros((len(ranks), width))
+    for rank, row in zip(ranks, found, strict=True):
+        below, above = rank < negative, rank >= negative + zeros
+        row[below] = ordered[(starts + rank)[below]]
+        row[above] = ordered[(starts + rank - zeros)[above]]
+    return found
+
+
+def centred(values: Values, centre: np.ndarray) -> Values:
+    """values − centre, which is as sparse if only columns with few zeros have a centre."""
+    if not is_sparse(values):
+        return values - centre
+    return _shifted(values, centre)
+
+
+def _shifted(values: "csr_array", centre: np.ndarray) -> "csr_array":
+    (shifted,) = np.nonzero(centre)
+    if not len(shifted):
         return values
-    ones = csr_array(np.ones((values.shape[0], 1)))
-    return values - ones @ csr_array(centre[None])
+    rows, width = shape_of(values)
+    repeats = (rows, 1)
+    return values - from_entries(
+        np.tile(centre[shifted], repeats), np.tile(shifted, repeats), width
+    )
+
+
+def basis(values: "csr_array", centre: np.ndarray | None, spread: np.ndarray) -> "csr_array":
+    """[1, (values − centre) / spread], or with no centre just values / spread, in its own memory.
+
+    It is made a block of rows at a time, since SciPy would hold a whole copy for each operation.
+    """
+    rows, width = shape_of(values)
+    first = 0 if centre is None else 1
+    if centre is None:
+        centre = np.zeros(width)
+    else:  # the column of ones is an empty one, less −1
+        centre, spread = np.append(-1.0, centre), np.append(1.0, spread)
+    room = values.nnz + rows * int(np.count_nonzero(centre))
+    index_type = _index_type(room, len(centre))
+    data, indices = np.empty(room), np.empty(room, index_type)
+    starts = np.zeros(rows + 1, index_type)
+    for part in plan.even_slices(rows, plan.sparse_block_rows(rows, room)):
+        block = values[part]
+        block = _from_parts(block.data, block.indices + first, block.indptr, len(centre))
+        block = _shifted(block, centre)
+        start = int(starts[part.start])
+        filled = slice(start, start + block.nnz)
+        np.divide(block.data, spread[block.indices], out=data[filled])
+        indices[filled] = block.indices
+        starts[part.start : part.stop + 1] = block.indptr.astype(index_type) + start
+    return _from_parts(data[: starts[-1]], indices[: starts[-1]], starts, len(centre))
+
+
+def _from_parts(
+    data: np.ndarray, indices: np.ndarray, starts: np.ndarray, width: int
+) -> "csr_array":
+    from scipy.sparse import csr_array
+
+    index_type = _index_type(len(data), width)
+    parts = np.asarray(data, float), np.asarray(indices, index_type), np.asarray(starts, index_type)
+    return csr_array(parts, shape=(len(starts) - 1, width))
+
+
+def _index_type(stored: int, width: int) -> type[np.signedinteger]:
+    return np.int32 if max(stored, width) < 2**31 else np.int64

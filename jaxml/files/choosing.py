@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxml.columns.frames import Columns
 from jaxml.columns.inputs import quoted
+from jaxml.columns.levels import identifies_rows
 from jaxml.files.parsing import Parsed
 from jaxml.files.raw import RawTable, name_key, tidy
 from jaxml.results.printing import count
@@ -55,7 +56,8 @@ def for_model(
     raw: RawTable, header: Names, columns: Columns, left_out: Collection[int]
 ) -> dict[str, int]:
     """The position of each column that a model reads, under the model's name for it."""
-    wanted = [name for name in columns.names if not columns.kinds or name not in columns.unused]
+    unused = set(columns.unused if columns.kinds else ())
+    wanted = [name for name in columns.names if name not in unused]
     missing = [name for name in wanted if name not in header]
     if not missing:
         return {name: header.position(name) for name in wanted}
@@ -79,10 +81,10 @@ def why_useless(column: Parsed) -> str:
     """Why a column that nobody asked for is no feature, if that is so."""
     if column.missing.all():
         return "has no values"
-    if column.kind == "text":
-        counts = np.bincount(column.values[~column.missing])
-        if counts.max() == 1 and counts.sum() > 1:
-            return "is text that differs in every row"
+    if column.kind == "text" and (
+        how := identifies_rows(np.bincount(column.values[~column.missing]))
+    ):
+        return f"is text that {how}"
     return ""
 
 

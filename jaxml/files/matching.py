@@ -13,9 +13,8 @@ from jaxml.files.raw import respelt
 
 def to_levels(name: str, column: Parsed, known: Sequence[str], notes: list[str]) -> Parsed:
     """The column with each cell spelt as the level that it stands for, where there is just one."""
-    sharing = Counter(map(_key, known))
-    by_key = {_key(level): level for level in known if sharing[_key(level)] == 1}
     exact = {level.strip(): level for level in known} | {level: level for level in known}
+    by_key = {} if exact.keys() >= set(column.levels) else _by_key(known)  # which is slow to make
     levels, changes = [], []
     for cell in column.levels:
         if cell in exact:
@@ -51,6 +50,13 @@ def check_unit(name: str, column: Parsed, learnt: str | None, notes: list[str]) 
 
 def _numbers_in(unit: str) -> str:
     return f"numbers in {unit!r}" if unit else "numbers with no unit"
+
+
+def _by_key(known: Sequence[str]) -> dict[str, str]:
+    """The levels that share their key with no other."""
+    keys = list(map(_key, known))
+    sharing = Counter(keys)
+    return {key: level for key, level in zip(keys, known, strict=True) if sharing[key] == 1}
 
 
 def _key(cell: str) -> str:

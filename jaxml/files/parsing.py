@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxml.columns import spellings
-from jaxml.columns.levels import MOST_EXAMINED, mostly
+from jaxml.columns.levels import MOST_EXAMINED, identifies_rows, mostly
 from jaxml.files.layout import SUBTOTAL, TOTAL
 from jaxml.files.raw import RawTable, respelt, show
 
@@ -226,12 +226,10 @@ def _as_categories(raw: RawTable, column: _Distinct) -> Parsed:
 
 def _merged_spellings(raw: RawTable, column: _Distinct) -> np.ndarray:
     """The rows' codes, with spellings of one level replaced by the commonest of them."""
-    if len(column.cells) > MOST_EXAMINED:  # far too many to become terms
+    if len(column.cells) > MOST_EXAMINED and identifies_rows(column.counts):  # and so no terms
         return column.codes
-    cells = column.cells
-    commonest_first = sorted(
-        np.flatnonzero(column.counts).tolist(), key=lambda k: (-column.counts[k], cells[k])
-    )
+    cells, counts = column.cells, column.counts.tolist()
+    commonest_first = sorted(np.flatnonzero(counts).tolist(), key=lambda k: (-counts[k], cells[k]))
     usual: dict[str, int] = {}
     merged, changes = np.arange(len(cells)), []
     for code in commonest_first:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxml.columns import inputs, spellings
 from jaxml.columns.frames import Columns
 from jaxml.columns.inputs import quoted
-from jaxml.columns.levels import MAX_LEVELS
+from jaxml.columns.levels import MAX_LEVELS, MOST_RARE_LEVELS, identifies_rows
 from jaxml.columns.series import Column, Quantity, Text
 from jaxml.files import choosing, layout, matching, parsing
 from jaxml.files.choosing import Names
@@ -90,8 +90,10 @@ def read(
         kept = _complete_rows(raw, used, kept, drop_missing)
         columns = {name: _column(name, column, kept) for name, column in used.items()}
         X = {raw.names[j]: columns[raw.names[j]] for j in chosen + targets if raw.names[j] in used}
+        declared = {raw.names[j] for j in as_text}
         for name, column in X.items():
-            _require_few_levels(name, column)
+            if isinstance(column, Text):
+                _require_categories(name, column, declared=name in declared)
         y = None if target is None else _target(X.pop(target))
         return Table(
             X=X,
@@ -274,11 +276,19 @@ def _column(name: str, column: Parsed, kept: np.ndarray) -> Column:
     return Quantity(values=values, unit=column.unit) if column.unit else values
 
 
-def _require_few_levels(name: str, column: Column) -> None:
-    if isinstance(column, Text) and np.count_nonzero(np.bincount(column.codes)) > MAX_LEVELS:
+def _require_categories(name: str, column: Text, *, declared: bool) -> None:
+    """A short column that was asked for by name may differ in every row."""
+    counts = np.bincount(column.codes)
+    distinct, example = np.count_nonzero(counts), show([str(column.levels[column.codes[0]])])
+    if distinct > MAX_LEVELS:
         raise ValueError(
             f"column {name!r} is text with more than {MAX_LEVELS:,} different values, such as"
-            f" {show([str(column.levels[column.codes[0]])])}; leave it out with --exclude"
+            f" {example}; leave it out with --exclude"
+        )
+    if not declared and distinct > MOST_RARE_LEVELS and (how := identifies_rows(counts)):
+        raise ValueError(
+            f"column {name!r} is text that {how}, like an ID: {example}; leave it out, or name it"
+            " in --text if these are categories"
         )
 
 

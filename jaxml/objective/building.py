@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxml.columns import frames, indexes, inputs
+from jaxml.columns import frames, indexes, inputs, sparse
 from jaxml.columns.features import Features
 from jaxml.columns.products import Interactions
 from jaxml.models.family import Family
@@ -79,6 +79,7 @@ def build(
 
     with hosts.together(place):
         values = columns.encode(X, present)
+        values = sparse.written_out(values)  # until rows can be sparse
         sample = inputs.sample(
             values, np.flatnonzero(present), plan.CENTRING_SAMPLE, columns.encoded
         )
@@ -211,6 +212,7 @@ def on_new_rows(J: Objective, X: Any, y: Any) -> Objective:
         count = inputs.row_count(X)
         indexes.require_same_order(X=X, y=y)
         values = inputs.finite("X", features.columns.encode(X), features.columns.encoded)
+        values = sparse.written_out(values)  # until rows can be sparse
     padded, present = devices.padded_rows(count, place), np.ones(count, bool)
     with hosts.together(place):
         y = replacements.padded_y(y, J.classes, present, padded)

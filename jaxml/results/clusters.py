@@ -6,8 +6,10 @@ import numpy as np
 
 from jaxml import formulas
 from jaxml.columns import indexes, inputs
+from jaxml.columns.encoded import Encoded
 from jaxml.columns.frames import Columns
 from jaxml.columns.inputs import Data
+from jaxml.columns.sparse import Values
 from jaxml.results import saved_format
 from jaxml.results.gradient_check import GradientCheck
 from jaxml.results.printing import count, footer
@@ -37,15 +39,20 @@ class Centroids:
     def predict(self, X: Data, *, unseen: str = "error") -> np.ndarray:
         """The index of each row's nearest centroid; the lowest on a tie."""
         indexes.require_same_order(X=X)
-        return self.label(inputs.finite("X", self.columns.encode(X, unseen=unseen), self.names))
+        encoded = self.columns.encode_lean(X, unseen=unseen)
+        inputs.finite("X", encoded.values, self.names)
+        return self.label(encoded)
 
-    def label(self, values: np.ndarray) -> np.ndarray:
+    def label(self, values: "Values | Encoded") -> np.ndarray:
         """`predict` for rows that are already encoded and checked."""
+        encoded = Encoded.of(values)
 
         def on_block(block: slice) -> np.ndarray:
-            return formulas.nearest((values[block] - self.centre) / self.spread, self.points)
+            scaled = (encoded.written_out(block) - self.centre) / self.spread
+            return formulas.nearest(scaled, self.points)
 
-        return np.concatenate(in_blocks(on_block, len(values), max(self.points.shape)))
+        rows = inputs.row_count(encoded.values)
+        return np.concatenate(in_blocks(on_block, rows, max(self.points.shape)))
 
     def save(self, path: FilePath) -> None:
         """Write the centroids as JSON, for `jaxml.load`."""

@@ -9,16 +9,17 @@ from numpy.typing import ArrayLike
 
 from jaxml import formulas
 from jaxml.columns import categories, indexes, inputs
+from jaxml.columns.encoded import Encoded
 from jaxml.columns.features import Features
 from jaxml.columns.inputs import Data
 from jaxml.columns.products import MAX_DEGREE, MAX_TERMS, Term, without_one
+from jaxml.columns.sparse import Values
 from jaxml.results import choices, saved_format, scores
 from jaxml.results.choices import Label
 from jaxml.results.printing import lines, reference_line
 from jaxml.results.saved_format import Record, list_of, require
 from jaxml.results.scores import Scores
 from jaxml.results.whole_files import FilePath
-from jaxml.runtime.threads import in_blocks
 
 SAVED_KINDS = tuple(formulas.HYPOTHESES)
 
@@ -96,21 +97,14 @@ class Model:
             raise ValueError(f"this model was fitted with an offset{which}; give offset= for X too")
         if offset is not None and not self.has_offset:
             raise ValueError("this model was fitted without an offset, so it takes no offset=")
-        z = self.z(self.features.columns.encode(X, unseen=unseen))
+        z = self.z(self.features.columns.encode_lean(X, unseen=unseen))
         return z if offset is None else z + inputs.vector("offset", offset, len(z))
 
-    def z(self, values: np.ndarray) -> np.ndarray:
+    def z(self, values: "Values | Encoded") -> np.ndarray:
         """`decision` without any offset, for columns that are already encoded as numbers."""
-        beta, rows = self.beta.reshape(self.shape), values.shape[0]
-
-        def on_block(block: slice) -> np.ndarray:
-            return self.features.combine(values[block], beta.T)
-
-        # A sparse matrix's size is the count of the numbers that it stores.
-        width = beta.shape[-1] if isinstance(values, np.ndarray) else 1 + values.size // rows
-        z = np.concatenate(in_blocks(on_block, rows, width))
+        z = self.features.combine(values, self.beta.reshape(self.shape).T)
         if not np.isfinite(z).all():
-            inputs.finite("X", values, self.features.columns.encoded)
+            inputs.finite("X", Encoded.of(values).values, self.features.columns.encoded)
             raise ValueError(f"the terms of X overflow in row {np.argwhere(~np.isfinite(z))[0, 0]}")
         return z
 

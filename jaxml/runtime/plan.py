@@ -148,6 +148,11 @@ def numpy_block_rows(width: int) -> int:
     return max(NUMPY_BLOCK // width, 16)
 
 
+def sparse_block_rows(rows: int, stored: int) -> int:
+    """The same for sparse rows, where each block costs SciPy some tenths of a millisecond."""
+    return max(4 * NUMPY_BLOCK * rows // max(stored, 1), 256)
+
+
 def stacked_sets(length: int, terms: int) -> int:
     """How many groups of a padded length are solved together: one call of the compiled loss."""
     return min(MOST_STACKED // (length * terms), LONGEST_LOSS // length)
@@ -217,6 +222,11 @@ CLUSTERING_SAMPLE = 512  # rows that find the middle of X, and at the cross-chec
 CENTROID_NUMBERS = 2**13  # in the centroids of one batch of restarts
 CACHED_BLOCK = 2**17  # numbers in a block of the compiled screen, most of them float32
 DRAW_GROUP = 128  # rows whose odds a start adds up before it takes their running sum
+
+
+def can_write_out(rows: int, terms: int) -> bool:
+    """Whether k-means may hold sparse rows as an array: 2 GB, or a narrow one that fits well."""
+    return rows * terms <= 2**28 or (terms <= 2000 and 16 * rows * terms <= machine.memory())
 
 
 def restarts_at_once(rows: int, k: int, terms: int) -> int:

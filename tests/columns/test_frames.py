@@ -16,7 +16,6 @@ from numpy.testing import assert_array_equal
 
 from jaxml.columns import inputs
 from jaxml.columns.frames import describe, merge
-from jaxml.columns.levels import MAX_LEVELS
 
 PEOPLE = {"age": [30, 40, 50, 60], "plan": ["pro", "basic", "plus", "pro"]}
 ENCODED = [[30, 0, 1], [40, 0, 0], [50, 1, 0], [60, 0, 1]]
@@ -167,7 +166,11 @@ def test_hosts_pool_their_levels():
         (pl.DataFrame({"a": ["$300", "$1,200"]}), "numbers as text"),
         (pd.DataFrame({"a": ["2024-01-05", "2024-01-06"] * 2}), "dates or numbers as text"),
         (pd.DataFrame({"a": [f"n{i}" for i in range(50)]}), "like an ID"),
-        (pd.Series(range(MAX_LEVELS + 1), dtype="category"), "more than 1,000 levels"),
+        (
+            pd.DataFrame({"a": [f"n{i % 1900}" for i in range(2000)]}),
+            "nearly every row, like an ID",
+        ),
+        (pd.DataFrame({"a": [*map(str, range(12_000)), "?"] * 2}), "'\\?' in row 12000"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "more than one column named 'a'"),
         (pd.DataFrame([[1, 2]], columns=[1, "1"]), "more than one column named '1'"),
         (pd.DataFrame({"a": [[1], [2, 3]]}), "lists"),

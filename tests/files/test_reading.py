@@ -584,3 +584,22 @@ def test_columns_beside_the_features(tmp_path):
     assert list(new.X) == ["x"] and new.beside["years"].tolist() == [2, 8]
     with pytest.raises(ValueError, match="'Years' has no value in data row 2"):
         reading.read(path, target="y", beside=["years"])
+
+
+def test_many_levels_are_read_and_their_spellings_matched(read):
+    shops = [f"Shop {k % 12_000}x" for k in range(30_000)]
+    content = "shop,y\n" + "".join(f"{shop},1\n" for shop in shops) + "shop 7X,2\n"
+    table = read(content, target="y")
+    assert plain(table) == {"shop": [*shops, "Shop 7x"]}
+    new = read("shop\nSHOP 11999x\nShop 3x\n", columns=describe(table.X))
+    assert plain(new) == {"shop": ["Shop 11999x", "Shop 3x"]}
+
+
+def test_text_that_nearly_never_repeats_is_no_feature_unless_declared(read):
+    content = "who,x,y\n" + "".join(f"p{k % 1900}q,{k % 7},1\n" for k in range(2000))
+    table = read(content, target="y")
+    assert list(table.X) == ["x"]
+    assert table.notes == ["Left out column 'who': it is text that differs in nearly every row."]
+    with pytest.raises(ValueError, match="'who' is text that differs in nearly every row.*--text"):
+        read(content, target="y", features=["who", "x"])
+    assert list(read(content, target="y", text=["who"]).X) == ["who", "x"]
