@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jaxml.results.errors import FitError, GradientError
     from jaxml.results.fit import Fit
     from jaxml.results.gradient_check import GradientCheck
+    from jaxml.results.inference import Inference
     from jaxml.results.model import Model
     from jaxml.results.scores import Scores
     from jaxml.results.storage import load
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from jaxml.tools.descend import descend
     from jaxml.tools.fit import fit
     from jaxml.tools.fit_groups import fit_groups
+    from jaxml.tools.infer import infer
     from jaxml.tools.learning_curve import learning_curve
     from jaxml.tools.minimizer import minimizer
     from jaxml.tools.select_features import select_features
@@ -41,6 +43,7 @@ _MODULES = {
     "results.errors": "FitError GradientError",
     "results.fit": "Fit",
     "results.gradient_check": "GradientCheck",
+    "results.inference": "Inference",
     "results.model": "Model",
     "results.scores": "Scores",
     "results.storage": "load",
@@ -53,6 +56,7 @@ _MODULES = {
     "tools.descend": "descend",
     "tools.fit": "fit",
     "tools.fit_groups": "fit_groups",
+    "tools.infer": "infer",
     "tools.learning_curve": "learning_curve",
     "tools.minimizer": "minimizer",
     "tools.select_features": "select_features",

@@ -92,12 +92,16 @@ class Model:
     def decision(self, X: Data, *, offset: Data = None, unseen: str = "error") -> np.ndarray:
         """z = θᵀx + offset for each row of X: (m,), or for softmax (m, classes)."""
         indexes.require_same_order(X=X, offset=offset)
+        values = self.features.columns.encode_lean(X, unseen=unseen)
+        return self.with_offset(self.z(values), offset)
+
+    def with_offset(self, z: np.ndarray, offset: Data) -> np.ndarray:
+        """z plus the offset, which must be given exactly when the model was fitted with one."""
         if self.has_offset and offset is None:
             which = "" if self.exposure is None else f", the log of {self.exposure!r}"
             raise ValueError(f"this model was fitted with an offset{which}; give offset= for X too")
         if offset is not None and not self.has_offset:
             raise ValueError("this model was fitted without an offset, so it takes no offset=")
-        z = self.z(self.features.columns.encode_lean(X, unseen=unseen))
         return z if offset is None else z + inputs.vector("offset", offset, len(z))
 
     def z(self, values: "Values | Encoded") -> np.ndarray:

@@ -23,6 +23,7 @@ RESULTS = {
         "model",
         lambda r: [r.accuracy, r.log_loss, r.auc],
     ),
+    "inference": (jaxml.infer, "p_value", lambda r: r.p_values),
     "validation": (lambda J: jaxml.cross_validate(J, [1, 2]), "lam", lambda r: r.lams),
     "selection": (jaxml.select_features, "held_out", lambda r: r.held_out),
     "learning": (lambda J: jaxml.learning_curve(J, [30, 40]), "train", lambda r: r.train),

@@ -1,0 +1,232 @@
+"""The one covariance routine: the sandwich H⁻¹VH⁻¹ over the centred basis.
+
+H is the Hessian of m·J at the minimum, and V the variance of its gradient there: what the model
+implies, or what the rows show. Both are sums of derivatives from autodiff.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxml.models.family import Loss
+from jaxml.objective.batch import Batch
+from jaxml.objective.coordinates import moved_terms
+from jaxml.objective.objective import Objective
+from jaxml.results.fit import Fit
+from jaxml.results.spread import Spread
+from jaxml.rows.block import Block
+from jaxml.rows.compression import LEAST_EIGENVALUE
+from jaxml.rows.rows import Rows
+from jaxml.runtime import plan, threads
+from jaxml.runtime.arrays import Array
+from jaxml.solvers import rank, wide
+from jaxml.tools import row_variance
+from jaxml.tools.fit import fit_cost
+
+LEAST_CURVATURE = 1e-13  # an eigenvalue at a unit diagonal; below it there is only rounding
+PROBES = 3  # random free directions, which stand for the thousands of a wide table
+
+
+class Sampling(NamedTuple):
+    """How the rows came to be, which decides V."""
+
+    errors: str  # "classical", "HC0", "HC1", "HC3" or "clustered"
+    are_counts: bool = True  # a weight is a number of rows, and not one row's precision
+    clusters: np.ndarray | None = None  # a number for each of J's rows, from 0 with no gaps
+
+
+class _Bread(NamedTuple):
+    """H and the sums that it came from, in coordinates that suit it: β = span @ u in each class."""
+
+    span: np.ndarray | None  # None where the basis will do
+    free: np.ndarray  # (terms, any): directions of β that change neither a row nor the penalty
+    loss: float  # Σ w·loss
+    curvature: np.ndarray  # H without the penalty
+    root: np.ndarray  # H⁻¹ = root·rootᵀ, leaving out the flat directions
+    flat: np.ndarray  # directions of u, as columns, in which a user's loss does not curve
+    least: float  # H's lowest eigenvalue at a unit diagonal
+    parameters: int
+
+    def to_basis(self, columns: np.ndarray) -> np.ndarray:
+        if self.span is None:
+            return columns
+        width, count = self.span.shape[1], columns.shape[1]
+        classes = len(columns) // width if width else 1
+        mapped = self.span @ columns.reshape(classes, width, count)
+        return mapped.reshape(classes * len(self.span), count)
+
+
+def fit_and_spread(J: Objective, sampling: Sampling, fit: Fit | None = None) -> tuple[Fit, Spread]:
+    """J's minimum, unless `fit` is that already, and its covariance.
+
+    The covariance is NaN if it needs residuals and no degrees of freedom are left for them.
+    """
+    if J.size > plan.MOST_PARAMETERS:
+        raise NoStandardErrors(
+            f"{J.size:,} parameters are too many for a covariance matrix"
+            f" (the limit is {plan.MOST_PARAMETERS:,})"
+        )
+    batch = J.batch().with_compression()  # one pass serves both the fit and H
+    fit = fit or fit_cost(J, compressed=batch.compressed)
+    assert fit.model is not None
+    with threads.blas_for(J.rows.length, J.size):
+        return fit, _spread(J, batch, fit.model.beta[None, None], sampling)
+
+
+class NoStandardErrors(ValueError):
+    """The fit may be sound, but its rows cannot say how far it could be off."""
+
+
+def _spread(J: Objective, batch: Batch, beta: np.ndarray, sampling: Sampling) -> Spread:
+    bread = _bread(batch.shortest(), beta, J.rows.length, J.coordinates.norms)
+    rows = round(float(J.mass)) if sampling.are_counts else J.rows.length
+    spare = rows - bread.parameters if rows > bread.parameters else np.nan
+    dispersion = 2 * bread.loss / spare if J.family.is_quadratic else 1.0
+    inverse, is_penalised = bread.root @ bread.root.T, not batch.penalty.is_zero
+
+    unknown = bread.flat
+    if sampling.errors == "classical":
+        root = inverse @ _root(bread.curvature) if is_penalised else bread.root
+        factor = dispersion
+    else:
+        gradients = row_variance.Gradients(
+            loss=J.family.loss, beta=beta, span=bread.span, are_counts=np.array(sampling.are_counts)
+        )
+        variance, lone = _shown(J.rows, gradients, sampling, inverse, rows, is_penalised)
+        root = inverse @ _root(variance)
+        factor = _small_sample_factor(sampling, rows, spare, is_penalised)
+        unknown = np.hstack([unknown, inverse @ _range(lone, len(inverse))])
+
+    terms, classes = len(bread.free), J.size // len(bread.free)
+    unknown = np.hstack([bread.free, bread.to_basis(unknown).T.reshape(-1, terms).T])
+    return Spread(
+        features=J.features,
+        root=bread.to_basis(root) * np.sqrt(factor) if root.size else np.zeros((J.size, 1)),
+        unknown=unknown,
+        norms=J.coordinates.norms,
+        is_free=np.tile(moved_terms(J.features, bread.free), classes),
+        is_unknown=np.tile(moved_terms(J.features, unknown), classes),
+        rows=rows,
+        parameters=bread.parameters,
+        dispersion=dispersion,
+    )
+
+
+def _shown(
+    rows: Rows,
+    gradients: row_variance.Gradients,
+    sampling: Sampling,
+    inverse: np.ndarray,
+    count: int,
+    is_penalised: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """V from the rows' gradients, and the Hessian of any rows that HC3 cannot leave out.
+
+    Under a penalty the gradients do not add up to zero, so they are centred.
+    """
+    if sampling.clusters is not None:
+        mean = row_variance.of_rows(rows, gradients).total / count if is_penalised else None
+        return row_variance.of_clusters(rows, gradients, sampling.clusters, mean), np.zeros(())
+    found = row_variance.of_rows(rows, gradients, inverse if sampling.errors == "HC3" else None)
+    centring = np.outer(found.total, found.total) / count if is_penalised else 0
+    return found.squares - centring, found.lone
+
+
+def _small_sample_factor(sampling: Sampling, rows: int, spare: float, is_penalised: bool) -> float:
+    if sampling.clusters is not None:
+        clusters = int(sampling.clusters.max()) + 1
+        return clusters / (clusters - 1) * (rows - 1) / spare
+    if sampling.errors == "HC1":
+        return rows / spare
+    return 1.0 if spare > 0 or is_penalised else np.nan  # or every residual is zero
+
+
+def _bread(batch: Batch, beta: np.ndarray, length: int, norms: np.ndarray) -> _Bread:
+    """H over the basis if that costs few digits, and otherwise in coordinates from QR and SVD."""
+    terms, lam = batch.rows.terms, batch.penalty.lam[0, 0]
+    is_all_penalised = np.count_nonzero(lam == 0) <= beta.size // terms * batch.intercept
+    if plan.is_wide(length, terms) and (is_all_penalised or batch.penalty.is_zero):
+        return _wide_bread(batch, beta)
+    bread = _bread_within(batch, beta, None, np.zeros((terms, 0)))
+    # A column that is only rounding in X can look sound here.
+    if bread.least > LEAST_EIGENVALUE and (batch.noise * terms < LEAST_EIGENVALUE * norms).all():
+        return bread
+    frame = rank.whiten(batch)
+    return _bread_within(batch, beta, frame.span, frame.free)
+
+
+def _wide_bread(batch: Batch, beta: np.ndarray) -> _Bread:
+    """With far more terms than rows, β moves only within the span of the rows."""
+    span = wide.row_span(batch)
+    span = span @ rank.whiten(batch.within(span)).span
+    terms, width = span.shape
+    if not batch.penalty.is_zero:  # which fixes every other direction too
+        bread = _bread_within(batch, beta, span, np.zeros((terms, 0)))
+        return bread._replace(parameters=bread.parameters // width * terms)
+    x, probes = batch.rows.block().matrix, np.random.default_rng(0).normal(size=(terms, PROBES))
+    free = probes - span @ np.linalg.lstsq(x @ span, x @ probes)[0]
+    return _bread_within(batch, beta, span, free)
+
+
+def _bread_within(
+    batch: Batch, beta: np.ndarray, span: np.ndarray | None, free: np.ndarray
+) -> _Bread:
+    classes, mass = beta.size // batch.rows.terms, batch.mass.item()
+    sums = batch.rows.reduce(_sums, batch.family.loss, beta, span, fits=classes**2)
+    loss, curvature = (part[0, 0] for part in sums)
+    penalty = batch.penalty if span is None else batch.penalty.within(span)
+    hessian = mass * penalty.added_to(curvature[None, None] / mass)[0, 0]
+    if classes == 1:
+        sizes, axes = _axes(hessian)
+    else:  # the same shift of every class changes nothing, so keep to sums of zero
+        contrasts = np.kron(_sums_of_zero(classes), np.eye(len(hessian) // classes))
+        sizes, axes = _axes(contrasts.T @ hessian @ contrasts)
+        axes = contrasts @ axes
+    is_curved = sizes > LEAST_CURVATURE
+    return _Bread(
+        span=span,
+        free=free,
+        loss=float(loss),
+        curvature=curvature,
+        root=axes[:, is_curved] / np.sqrt(sizes[is_curved]),
+        flat=axes[:, ~is_curved],
+        least=sizes.min(initial=1),
+        parameters=len(sizes),
+    )
+
+
+def _sums(block: Block, loss: Loss, beta: Array, span: Array | None) -> tuple[Array, Array]:
+    """Σ w·loss and Σ w·loss″·xxᵀ, with x along `span`."""
+    rows = loss.derivatives(block.times(beta), block.y, block.w)
+    return block.total(rows.value), block.within(span).gram(block.w * rows.curvature)
+
+
+def _sums_of_zero(size: int) -> np.ndarray:
+    """Orthonormal columns that span the vectors whose entries add up to zero."""
+    return np.linalg.qr(np.ones((size, 1)), mode="complete")[0][:, 1:]
+
+
+def _scales(matrix: np.ndarray) -> np.ndarray:
+    """What gives a symmetric matrix a unit diagonal, so that no term hides in another's units."""
+    return np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), 1))[:, None]
+
+
+def _axes(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sizes and axes, with axesᵀ·matrix·axes = diag(sizes)."""
+    scales = _scales(matrix)
+    sizes, axes = np.linalg.eigh(matrix / scales / scales.T)
+    return sizes, axes / scales
+
+
+def _root(matrix: np.ndarray, least: float = 0.0) -> np.ndarray:
+    """R with R·Rᵀ = the matrix, but for any eigenvalues below `least`, which become zero."""
+    sizes, axes = _axes(matrix)
+    return _scales(matrix) ** 2 * axes * np.sqrt(np.where(sizes > least, sizes, 0))
+
+
+def _range(matrix: np.ndarray, size: int) -> np.ndarray:
+    """Columns that span a Gram matrix's own, where a bare zero stands for a matrix of zeros."""
+    if not matrix.any():
+        return np.zeros((size, 0))
+    root = _root(matrix, least=row_variance.LEAST_SLACK)
+    return root[:, root.any(0)]

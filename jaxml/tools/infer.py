@@ -1,0 +1,164 @@
+"""`infer`: standard errors, intervals and p-values, from what is known of how the rows arose."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxml.columns import indexes, inputs
+from jaxml.objective.objective import Objective
+from jaxml.results.fit import Fit
+from jaxml.results.inference import Inference
+from jaxml.results.printing import count, lines
+from jaxml.results.spread import Spread
+from jaxml.runtime.precision import precise
+from jaxml.tools import studies
+from jaxml.tools.covariance import NoStandardErrors, Sampling, fit_and_spread
+
+ERRORS = ("classical", "HC0", "HC1", "HC3")
+EXACT_FIT = 4 * np.finfo(float).eps  # residuals this small beside y are rounding
+WHICH_WEIGHTS = (
+    'J has weights, so say what they are. weights="counts": a row stands for that many rows with'
+    ' the same X and y. weights="precision": a row is one observation, whose variance is in'
+    " proportion to 1 / weight, as is a group's mean with the group's size as its weight. For"
+    ' survey weights, give weights="precision" with errors="HC1".'
+)
+
+
+def infer(
+    J: Objective,
+    *,
+    errors: str = "classical",
+    clusters: ArrayLike | None = None,
+    weights: str | None = None,
+    level: float = 0.95,
+) -> Inference:
+    """Fit J, and give each coefficient its standard error, interval and p-value.
+
+    The covariance is the sandwich H⁻¹VH⁻¹. With "classical" errors V is what the model implies.
+    With "HC0", "HC1" or "HC3" it is what the rows show, and with `clusters`, a label for each
+    row, what the clusters show, times G/(G − 1) · (m − 1)/(m − n). A custom loss implies no
+    variance, so its "classical" is HC0. A weighted J needs `weights`: "counts" or "precision".
+
+    Linear models use Student's t with m − n or G − 1 degrees of freedom, and others the normal.
+
+    >>> found = jaxml.infer(jaxml.linear([0, 0, 1, 1], [0, 2, 5, 7]))
+    >>> found.standard_errors.round(3), found.p_values.round(3)
+    (array([1.   , 1.414]), array([0.423, 0.072]))
+    """
+    return infer_fit(J, None, errors=errors, clusters=clusters, weights=weights, level=level)
+
+
+@precise()
+def infer_fit(
+    J: Objective,
+    fit: Fit | None,
+    *,
+    errors: str = "classical",
+    clusters: ArrayLike | None = None,
+    weights: str | None = None,
+    level: float = 0.95,
+) -> Inference:
+    """`infer`, where `fit` may be J's minimum already.
+
+    Raises `NoStandardErrors`, a ValueError, where the arguments are sound but J can have none.
+    """
+    J = studies.studied(J, "infer")
+    share = inputs.numbers("level", level)
+    if isinstance(level, str) or share.ndim or not 0 < share < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
+    weights = _meaning_of_weights(J, weights)
+    sampling = Sampling(
+        errors=_kind_of_errors(J, errors, is_clustered=clusters is not None),
+        are_counts=weights != "precision",
+        clusters=None if clusters is None else _cluster_numbers(J, clusters),
+    )
+    fit, spread = fit_and_spread(J, sampling, fit)
+    assert fit.model is not None
+
+    spare = spread.rows - spread.parameters
+    needs_residuals = J.family.is_quadratic or sampling.errors != "classical"
+    if spare < 0 or (spare == 0 and needs_residuals):
+        raise NoStandardErrors(
+            f"no degrees of freedom are left for standard errors: {count(spread.rows, 'row')}"
+            f" and {count(J.size, 'coefficient')}; use fewer terms or more rows"
+        )
+    groups = None if sampling.clusters is None else int(sampling.clusters.max()) + 1
+    freedom = spare if groups is None else groups - 1
+    return Inference(
+        fit=fit,
+        model=fit.model,
+        spread=spread,
+        errors=sampling.errors,
+        weights=weights,
+        clusters=groups,
+        level=float(share),
+        degrees_of_freedom=freedom if J.family.is_quadratic else math.inf,
+        is_penalised=bool(np.any(J.lam)),
+        note=_note(J, fit, sampling, spread),
+    )
+
+
+def _meaning_of_weights(J: Objective, weights: str | None) -> str | None:
+    if weights is not None and not isinstance(weights, str):
+        raise ValueError(
+            'weights says what J\'s weights are, "counts" or "precision"; the numbers themselves'
+            " go to the cost, as in jaxml.linear(X, y, weights=w)"
+        )
+    inputs.choice("weights", weights, (None, "counts", "precision"))
+    if weights is None and (J.rows.weights != 1).any():
+        raise ValueError(WHICH_WEIGHTS)
+    if weights == "counts":
+        inputs.counts('weights="counts"', J.rows.weights)
+    return weights
+
+
+def _kind_of_errors(J: Objective, errors: str, *, is_clustered: bool) -> str:
+    inputs.choice("errors", errors, ERRORS)
+    if is_clustered and errors in ("HC0", "HC3"):
+        raise ValueError(
+            f"errors={errors!r} is for independent rows. Clustered errors are robust already, and"
+            " have HC1's correction for a small sample; leave errors out"
+        )
+    if is_clustered:
+        return "clustered"
+    return "HC0" if errors == "classical" and not J.family.implies_variance else errors
+
+
+def _cluster_numbers(J: Objective, clusters: ArrayLike) -> np.ndarray:
+    indexes.require_same_order(J.row_orders, clusters=clusters)
+    labels = inputs.labels("clusters", clusters, len(J.present))[J.present]
+    if labels.dtype.kind == "O":  # sorting Python's objects would take longer than the fit
+        seen: dict[object, int] = {}
+        numbers = np.array([seen.setdefault(label, len(seen)) for label in labels.tolist()])
+    else:
+        numbers = inputs.distinct("clusters", labels)[1]
+    if not numbers.any():
+        raise ValueError(
+            "all rows are in one cluster; clustered errors need at least two, and dozens to be"
+            " reliable"
+        )
+    return numbers
+
+
+def _note(J: Objective, fit: Fit, sampling: Sampling, spread: Spread) -> str:
+    notes = []
+    if J.size > len(spread.norms):
+        notes.append("Each term's coefficients add up to zero over the classes.")
+    if spread.is_free.any():
+        notes.append(
+            "NaN: the data do not identify this coefficient (constant or collinear terms)."
+        )
+    if (spread.is_unknown & ~spread.is_free).any():
+        cause = "rests on one row, which HC3 leaves out"
+        if sampling.errors != "HC3":
+            cause = "moves along a direction in which the loss does not curve"
+        notes.append(f"A coefficient with a standard error of NaN {cause}.")
+    if J.family.is_quadratic and fit.cost**0.5 <= EXACT_FIT * abs(J.rows.targets).max():
+        notes.append("The fit is exact, so these errors and p-values measure only rounding.")
+    if J.classes and not sampling.are_counts and sampling.errors == "classical":
+        notes.append(
+            "A class has no precision of its own, so classical errors count each row as often as\n"
+            'its weight. For survey or class weights, use errors="HC1".'
+        )
+    return lines(*notes)

@@ -1,0 +1,128 @@
+"""V of the sandwich H⁻¹VH⁻¹ as the rows show it: the sum of squares of their gradients.
+
+A row's gradient is loss′·x, with x along `span`, and for softmax one such vector for each class.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxml.models.family import Loss
+from jaxml.rows.block import Block
+from jaxml.rows.rows import Rows
+from jaxml.runtime import plan, threads
+from jaxml.runtime.arrays import Array, namespace
+
+LEAST_SLACK = 1e-10  # 1 − leverage. Below it a row alone fixes a direction, but for rounding.
+
+
+class Gradients(NamedTuple):
+    """What makes each row's gradient."""
+
+    loss: Loss
+    beta: Array  # (1, 1, entries)
+    span: Array | None
+    are_counts: Array  # whether a weight is a number of rows, or one row's precision
+
+    def copies(self, block: Block) -> Array:
+        """How many rows each row stands for."""
+        return namespace(block.w).where(self.are_counts, block.w, block.w > 0)
+
+    def precisions(self, block: Block) -> Array:
+        """The weight of one of those."""
+        return namespace(block.w).where(self.are_counts, 1.0, block.w)
+
+
+class Squares(NamedTuple):
+    total: Array  # Σ g
+    squares: Array  # Σ g gᵀ
+    lone: Array  # the Hessian of the rows that were left out for their leverage of 1
+
+
+def of_rows(rows: Rows, gradients: Gradients, inverse: np.ndarray | None = None) -> Squares:
+    """Σ g gᵀ over independent rows. Given H⁻¹, each g is that of the fit without its row: HC3."""
+    classes = gradients.beta.size // rows.terms
+    return rows.reduce(_squares, gradients, inverse, fits=classes**2)
+
+
+def of_clusters(
+    rows: Rows, gradients: Gradients, clusters: np.ndarray, mean: np.ndarray | None
+) -> np.ndarray:
+    """Σ g gᵀ, where g is the sum over a cluster's rows, less their `mean` gradient if given.
+
+    The host reads the rows cluster by cluster, so that no array needs a place for every cluster.
+    """
+    order = np.argsort(clusters)
+    in_order, clusters = rows.on_host().take(order), clusters[order]
+
+    def on_block(part: slice) -> _Run:
+        block = in_order.block(part)
+        slope = gradients.loss.derivatives(block.times(gradients.beta), block.y, block.w).slope
+        factors = (block.w * slope).reshape(-1, len(block.w))
+        x = block.within(gradients.span).matrix
+        each = (factors.T[:, :, None] * x[:, None, :]).reshape(len(x), -1)
+        if mean is not None:
+            each -= gradients.copies(block)[:, None] * mean
+        return _Run.of(clusters[part], each)
+
+    block_rows = plan.block_rows(gradients.beta.size)
+    whole = threads.reduce_blocks(on_block, _Run.then, rows.length, block_rows)
+    return whole.squares + whole.sums.T @ whole.sums
+
+
+class _Run(NamedTuple):
+    """Consecutive rows, sorted by cluster. The first and last clusters may go on outside them."""
+
+    squares: np.ndarray  # Σ g gᵀ of those between
+    ends: np.ndarray  # the numbers of the first and the last, or of the only one
+    sums: np.ndarray  # their g so far
+
+    @classmethod
+    def of(cls, clusters: np.ndarray, gradients: np.ndarray) -> "_Run":
+        (starts,) = np.nonzero(np.append(True, clusters[1:] != clusters[:-1]))
+        sums = np.add.reduceat(gradients, starts)
+        ends, between = sorted({0, len(starts) - 1}), sums[1:-1]
+        return cls(squares=between.T @ between, ends=clusters[starts[ends]], sums=sums[ends])
+
+    def then(self, later: "_Run") -> "_Run":
+        joined = _Run.of(np.append(self.ends, later.ends), np.vstack([self.sums, later.sums]))
+        return joined._replace(squares=self.squares + joined.squares + later.squares)
+
+
+def _squares(block: Block, gradients: Gradients, inverse: Array | None) -> Squares:
+    rows = gradients.loss.derivatives(block.times(gradients.beta), block.y, block.w)
+    along, copies = block.within(gradients.span), gradients.copies(block)
+    slope = (gradients.precisions(block) * rows.slope).reshape(-1, len(block.w))  # class by class
+    lone = namespace(slope).zeros(())
+    if inverse is not None:
+        curvature = gradients.precisions(block) * rows.curvature
+        slope, is_lone = _left_out(along.matrix, slope, curvature, inverse)
+        if not isinstance(is_lone, np.ndarray) or is_lone.any():
+            lone = along.gram(curvature * copies * is_lone)[0, 0]
+    products = (copies * slope[:, None] * slope).reshape(rows.curvature.shape)
+    return Squares(
+        total=along.sum_of_rows((copies * slope).reshape(rows.slope.shape))[0, 0],
+        squares=along.gram(products)[0, 0],
+        lone=lone,
+    )
+
+
+def _left_out(x: Array, slope: Array, curvature: Array, inverse: Array) -> tuple[Array, Array]:
+    """slope / (1 − leverage), and the rows where that is 0/0, which get zero.
+
+    The leverage is loss″·xᵀH⁻¹x. For softmax it is a matrix over the classes.
+    """
+    xp, (classes, rows), terms = namespace(slope), slope.shape, x.shape[1]
+    if classes == 1:
+        slack = 1 - curvature.ravel() * xp.vecdot(x @ inverse, x)
+        is_lone = abs(slack) < LEAST_SLACK
+        return slope / xp.where(is_lone, np.inf, slack), is_lone
+    by_class = inverse.reshape(classes, terms, classes * terms)
+    reach = xp.stack(
+        [(x @ own).reshape(rows, classes, terms) @ x[..., None] for own in by_class], 1
+    )
+    curvatures = xp.moveaxis(curvature.reshape(classes, classes, rows), -1, 0)
+    slack = np.eye(classes)[None] - curvatures @ reach[..., 0]
+    is_lone = abs(xp.linalg.det(slack)) < LEAST_SLACK
+    slack = xp.where(is_lone[:, None, None], np.eye(classes)[None], slack)
+    return xp.where(is_lone, 0, xp.linalg.solve(slack, slope.T[..., None])[..., 0].T), is_lone
