@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from jaxml.results.sweep import Sweep
     from jaxml.tools.bootstrap import bootstrap
     from jaxml.tools.check_gradient import assert_gradient, check_gradient
-    from jaxml.tools.constructors import custom, linear, logistic
+    from jaxml.tools.constructors import custom, linear, logistic, poisson, softmax
     from jaxml.tools.cross_validate import cross_validate
     from jaxml.tools.descend import descend
     from jaxml.tools.fit import fit
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from jaxml.tools.infer import infer
     from jaxml.tools.learning_curve import learning_curve
     from jaxml.tools.minimizer import minimizer
+    from jaxml.tools.penalty_path import penalty_path
     from jaxml.tools.select_features import select_features
     from jaxml.tools.standard_errors import standard_errors
     from jaxml.tools.sweep import sweep
@@ -51,7 +52,7 @@ _MODULES = {
     "results.sweep": "Sweep",
     "tools.bootstrap": "bootstrap",
     "tools.check_gradient": "assert_gradient check_gradient",
-    "tools.constructors": "custom linear logistic",
+    "tools.constructors": "custom linear logistic poisson softmax",
     "tools.cross_validate": "cross_validate",
     "tools.descend": "descend",
     "tools.fit": "fit",
@@ -59,6 +60,7 @@ _MODULES = {
     "tools.infer": "infer",
     "tools.learning_curve": "learning_curve",
     "tools.minimizer": "minimizer",
+    "tools.penalty_path": "penalty_path",
     "tools.select_features": "select_features",
     "tools.standard_errors": "standard_errors",
     "tools.sweep": "sweep",

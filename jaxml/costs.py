@@ -61,6 +61,11 @@ def cost(
     return (jnp.sum(w * loss(z, y)) + jnp.sum(lam * ridge(jnp.asarray(theta)))) / m
 
 
+def l1_cost(theta: Operand, l1: Operand, m: Operand) -> Array:
+    """(1/m) Σ l1ⱼ|θⱼ|, which the lasso adds to J. It spares the intercept too."""
+    return jnp.sum(l1 * lasso(jnp.asarray(theta))) / m
+
+
 def squared_distance(x: Array, mu: Array, axis: int = -1) -> Array:
     """‖x − μ‖² from differences, which lose nothing far from the origin."""
     return jnp.sum((x - mu) ** 2, axis)

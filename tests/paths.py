@@ -32,6 +32,10 @@ PATHS = {
     "threads": [(plan, "block_rows", lambda *_: 16), (plan, "worth_copying", lambda *_: False)],
     "careful": [(quick, "propose", nonsense), (quick, "exactly", nonsense)],
     "in the span of the rows": [(plan, "is_wide", lambda *_: True)],
+    "working set": [
+        (plan, "worth_a_working_set", lambda *_: True),
+        (plan, "working_set", lambda in_use: in_use + 1),
+    ],
     "device": [(devices, "is_host", lambda _: False)],
 }
 

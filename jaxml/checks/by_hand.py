@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxml import formulas
+from jaxml.columns.features import times
 from jaxml.models.family import Family
 from jaxml.objective.batch import Batch
 from jaxml.rows.block import Block, triangle
 from jaxml.rows.rows import Rows
-from jaxml.runtime.arrays import scattered
-from jaxml.solvers import newton
+from jaxml.runtime.arrays import each_class, scattered, solve
 
 # How far compressed rows may be from the real ones, relative to their size in any one direction.
 COMPRESSION_ERROR = 1e-9
@@ -21,27 +21,31 @@ class ByHand(NamedTuple):
 
     loss: np.ndarray  # (1/m) Σ w·loss
     cost: np.ndarray  # J: that and the penalty
-    gradient: np.ndarray  # in β
-    size: np.ndarray  # J with |loss| for the loss, which a user's may cancel in
+    gradient: np.ndarray  # in β, without the lasso's part
+    size: np.ndarray  # J with |loss| for the loss, where the rows' may cancel
 
 
 def evaluate(batch: Batch, beta: np.ndarray) -> ByHand:
     """A user's loss has no hand value, so autodiff stands in for it, taken afresh."""
     rows, penalty = batch.rows.on_host(), batch.penalty
-    loss, size, sums = rows.reduce(_sums, batch.family, beta, fits=batch.fits)
+    loss, size, sums = rows.reduce(_sums, batch.family, beta, fits=batch.width)
     loss, size, gradient = loss / batch.mass, size / batch.mass, sums / batch.mass[..., None]
-    if penalty.is_zero:
-        return ByHand(loss=loss, cost=loss, gradient=gradient, size=size)
-    theta = penalty.theta(beta)
-    of_penalty = formulas.penalty(theta, penalty.lam, penalty.mass[..., 0])
-    gradient += penalty.to_beta(formulas.penalty_gradient(theta, penalty.lam, penalty.mass))
+    of_penalty, m = np.zeros_like(loss), penalty.mass
+    if penalty.has_ridge:
+        theta = penalty.theta(beta)
+        lam = each_class(penalty.lam, theta)
+        of_penalty += formulas.penalty(theta, lam, m[..., 0])
+        gradient += penalty.to_beta(formulas.penalty_gradient(theta, lam, m))
+    if penalty.l1 is not None:
+        theta = times(penalty.to_theta, beta)
+        of_penalty += formulas.l1_penalty(theta, each_class(penalty.l1, theta), m[..., 0])
     return ByHand(loss=loss, cost=loss + of_penalty, gradient=gradient, size=size + of_penalty)
 
 
 def mean_loss(batch: Batch, beta: np.ndarray) -> np.ndarray:
     """(1/m) Σ w·loss for each fit: a held-out loss, if the batch holds those rows."""
     rows = on_trusted_rows(batch).rows.on_host()
-    return rows.reduce(_losses, batch.family, beta, fits=beta[..., 0].size) / batch.mass
+    return rows.reduce(_losses, batch.family, beta, fits=beta.size // batch.terms) / batch.mass
 
 
 def on_trusted_rows(batch: Batch) -> Batch:
@@ -63,31 +67,35 @@ def _is_faithful(compressed: Rows, rows: Rows) -> bool:
     if R.shape[1] > R.shape[2]:  # it is read in fewer coordinates
         R = np.array([triangle(one) for one in R])
     probe = np.broadcast_to(scattered(R.shape[-1]), R.shape[:-1])
-    direction = newton.solve(R, probe)
+    direction = solve(R, probe)
     products = rows.on_host().reduce(_gram_times, direction[:, None], fits=len(R))
-    returned = newton.solve(R.swapaxes(1, 2), products[:, 0])
+    returned = solve(R.swapaxes(1, 2), products[:, 0])
     return bool(abs(returned - probe).max() <= COMPRESSION_ERROR)
 
 
 def _gram_times(block: Block, direction: np.ndarray) -> np.ndarray:
-    along = block.w * (block.times(direction[..., :-1]) + direction[..., -1:] * block.y)
-    return np.concatenate([block.sum_of_rows(along), np.vecdot(along, block.y)[..., None]], axis=-1)
+    y = block.y_less_offset
+    along = block.w * (block.times(direction[..., :-1]) + direction[..., -1:] * y)
+    return np.concatenate([block.sum_of_rows(along), np.vecdot(along, y)[..., None]], axis=-1)
 
 
 def _sums(
     block: Block, family: Family, beta: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Σ w·loss, Σ w·|loss| and Σ w (h − y) x."""
-    z, y, w = block.times(beta), block.y, block.w
+    z, y, w = block.z(beta), block.y, block.w
     if family.hand_loss is None or family.hand_slope is None:
-        losses, errors, _ = family.loss.derivatives(z, y, w)
-        return np.vecdot(losses, w), np.vecdot(abs(losses), w), block.sum_of_rows(w * errors)
-    total = np.vecdot(family.hand_loss(z, y), w)
-    return total, total, block.sum_of_rows(w * family.hand_slope(z, y))
+        losses, errors = family.loss.value_and_slope(z, y, w)
+    else:
+        losses = family.loss.without_absent(family.hand_loss(z, y), w)
+        errors = family.loss.without_absent(family.hand_slope(z, y), w)
+    total = np.vecdot(losses, w)
+    size = total if losses.min() >= 0 else np.vecdot(abs(losses), w)
+    return total, size, block.sum_of_rows(w * errors)
 
 
 def _losses(block: Block, family: Family, beta: np.ndarray) -> np.ndarray:
-    z, y, w = block.times(beta), block.y, block.w
+    z, y, w = block.z(beta), block.y, block.w
     if family.hand_loss is None:
         return np.vecdot(family.loss.derivatives(z, y, w).value, w)
-    return np.vecdot(family.hand_loss(z, y), w)
+    return np.vecdot(family.loss.without_absent(family.hand_loss(z, y), w), w)

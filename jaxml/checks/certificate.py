@@ -17,15 +17,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxml.checks import by_hand
+from jaxml.checks import by_hand, corners
 from jaxml.checks.by_hand import ByHand
+from jaxml.columns.features import by_class, times
 from jaxml.models.family import Loss
 from jaxml.objective.batch import Batch
-from jaxml.rows.block import Block, larger
+from jaxml.rows.block import Block, larger, over_classes
 from jaxml.rows.rows import Rows
 from jaxml.runtime import plan
-from jaxml.runtime.arrays import Array, diagonal, epsilon, namespace, plus_diagonal
-from jaxml.solvers import newton, rank, separation
+from jaxml.runtime.arrays import (
+    Array,
+    diagonal,
+    each_class,
+    epsilon,
+    namespace,
+    plus_diagonal,
+    solve,
+)
+from jaxml.solvers import rank, separation
 from jaxml.solvers.rank import Frame
 
 # Each limit is a power of the floats' spacing; the comments give it for float64.
@@ -51,7 +60,7 @@ class _Claim(NamedTuple):
     beta: np.ndarray
     gradient: np.ndarray
     size: np.ndarray  # of J
-    unused: np.ndarray
+    is_held: np.ndarray  # entries that take no part in the Newton step
 
 
 def certify(batch: Batch, beta: np.ndarray, frame: Frame | None = None) -> Verdict:
@@ -63,17 +72,31 @@ def certify(batch: Batch, beta: np.ndarray, frame: Frame | None = None) -> Verdi
         is_minimum = is_minimum_in_frame(batch, beta, found.gradient, found.size, frame)
         return Verdict(is_minimum=is_minimum, unused=np.zeros(beta.shape, bool), by_hand=found)
 
-    rows, unused = batch.rows, _unused(batch, beta, found.gradient)
-    claim = _Claim(beta=beta, gradient=found.gradient, size=found.size, unused=unused)
-    count = None
+    rows, unused, count = batch.rows, _unused(batch, beta, found.gradient), None
+    claim, may_be = _claim(batch, beta, found.gradient, found.size)
+    claim = claim._replace(is_held=claim.is_held | unused)
     if batch.family.is_convex and rows.is_local and not rows.is_stacked:
-        count = plan.certificate_sample(rows.length, rows.terms)
+        count = plan.certificate_sample(rows.length, batch.sampling_terms)
     is_minimum = _is_minimum(batch, rows if count is None else rows.sample(count), claim, typical_y)
     if count is not None:  # the subset may have missed a rare column
-        for i, j in np.argwhere(~is_minimum & np.isfinite(found.cost)):
+        for i, j in np.argwhere(~is_minimum & may_be & np.isfinite(found.cost)):
             one, own = batch.one(i, j), _Claim(*(part[i : i + 1, j : j + 1] for part in claim))
             is_minimum[i, j] = _is_minimum(one, one.rows, own, typical_y).item()
-    return Verdict(is_minimum=is_minimum, unused=unused, by_hand=found)
+    return Verdict(is_minimum=is_minimum & may_be, unused=unused, by_hand=found)
+
+
+def is_lasso_minimum(batch: Batch, beta: Array, gradient: Array, size: Array) -> Array:
+    """The certificate for a traced lasso."""
+    claim, may_be = _claim(batch, beta, gradient, size)
+    return may_be & _is_minimum(batch, batch.rows, claim, np.inf)
+
+
+def _claim(batch: Batch, beta: Array, gradient: Array, size: Array) -> tuple[_Claim, Array]:
+    """What the three questions are asked about, and whether the lasso's zeros have held."""
+    is_held, zeros_hold = np.zeros(beta.shape, bool), np.ones(size.shape, bool)
+    if batch.penalty.l1 is not None:
+        gradient, is_held, zeros_hold = corners.conditions(batch, beta, gradient)
+    return _Claim(beta=beta, gradient=gradient, size=size, is_held=is_held), zeros_hold
 
 
 def is_minimum_in_frame(
@@ -84,16 +107,20 @@ def is_minimum_in_frame(
     is_whole = _leaves_nothing_out(batch, beta, frame)
     if not span.size:
         return is_whole & xp.isfinite(size)
-    is_padding = ~span.any(0)
+    gradient = times(span.T, gradient)
+    is_padding = each_class(~span.any(0), gradient)
     hessian = plus_diagonal(_hessian(batch, beta, span), is_padding.astype(beta.dtype))
-    step, is_definite = _newton_step(hessian, gradient @ span, eps**LEAST_IN_A_FRAME)
+    step, is_definite = _newton_step(hessian, gradient, eps**LEAST_IN_A_FRAME)
     gain_by_rounding, step_by_rounding = _by_rounding(batch, beta, span, hessian)
 
-    gain = xp.vecdot(gradient @ span, step)
+    gain = xp.vecdot(gradient, step)
     is_minimum = is_whole & is_definite & (gain <= eps**LEFT_TO_GAIN * size + gain_by_rounding)
     if batch.family.can_run_off:
         arguments = beta, span, step, step_by_rounding
-        is_minimum &= batch.rows.reduce(_excess_move_in_frame, *arguments, combine=larger) <= 0
+        excess = batch.rows.reduce(
+            _excess_move_in_frame, *arguments, fits=batch.width, combine=larger
+        )
+        is_minimum &= excess <= 0
     return is_minimum
 
 
@@ -112,10 +139,12 @@ def _leaves_nothing_out(batch: Batch, beta: Array, frame: Frame) -> Array:
 def _by_rounding(batch: Batch, beta: Array, span: Array, hessian: Array) -> tuple[Array, Array]:
     """The gain and the step that rounding alone could show: that of β, and of the gradient."""
     eps, penalty = epsilon(beta), batch.penalty.absolute()
-    z_sizes, gradient_sizes = batch.rows.reduce(_rounding, batch.family.loss, beta)
+    z_sizes, gradient_sizes = batch.rows.reduce(
+        _rounding, batch.family.loss, beta, fits=batch.columns**2
+    )
     of_beta = (8 * eps) ** 2 * (z_sizes / batch.mass + 2 * penalty.value(abs(beta)))
     gradient_sizes = gradient_sizes / batch.mass + penalty.to_beta(penalty.slope(abs(beta)))
-    gradient = 2 * eps * gradient_sizes @ abs(span)
+    gradient = 2 * eps * times(abs(span).T, gradient_sizes)
     step = gradient / diagonal(hessian)
     return of_beta + namespace(beta).vecdot(gradient, step), step
 
@@ -123,9 +152,9 @@ def _by_rounding(batch: Batch, beta: Array, span: Array, hessian: Array) -> tupl
 def has_no_slope(batch: Batch, beta: np.ndarray, gradient: np.ndarray) -> bool:
     """Whether each entry of one fit's gradient is rounding beside the terms that it adds up.
     This vouches for the directions that a solution in the span of the rows has left out."""
-    in_z, in_sums = batch.rows.reduce(_rounding, batch.family.loss, beta)
+    in_z, in_sums = batch.rows.reduce(_rounding, batch.family.loss, beta, fits=batch.columns**2)
     penalty, norms = batch.penalty.absolute(), np.sqrt(batch.rows.reduce(_squares))
-    sizes = (in_sums + 1e-4 * np.sqrt(in_z) * norms) / batch.mass
+    sizes = (in_sums + 1e-4 * np.sqrt(in_z) * each_class(norms, beta)) / batch.mass
     sizes = sizes + penalty.to_beta(penalty.slope(abs(beta)))
     return bool((abs(gradient) <= 1e-8 * sizes).all())
 
@@ -136,10 +165,13 @@ def separates(batch: Batch, beta: np.ndarray, direction: np.ndarray) -> bool:
     direction = without_rounding(direction)
     penalty, as_batch = batch.penalty, direction[None, None]
     moved = abs(penalty.theta(as_batch)) > 1e-10 * penalty.absolute().theta(abs(as_batch))
-    if (moved & (penalty.lam > 0)).any():
+    if (moved & each_class(penalty.is_penalised, moved)).any():
         return False
-    arguments = batch.family.loss, beta, direction, batch.noise @ abs(direction)
-    falling, set_back = batch.rows.on_host().reduce(_count_moves, *arguments)
+    rows, noise = batch.rows.on_host(), each_class(batch.noise, direction) @ abs(direction)
+    if batch.columns > 1:
+        falling, set_back = rows.reduce(_count_leads, direction, noise, fits=batch.columns)
+    else:
+        falling, set_back = rows.reduce(_count_moves, batch.family.loss, beta, direction, noise)
     return bool(falling > 0 and set_back == 0)
 
 
@@ -152,24 +184,45 @@ def without_rounding(direction: np.ndarray) -> np.ndarray:
 def _is_minimum(batch: Batch, subset: Rows, claim: _Claim, typical_y: float) -> np.ndarray:
     """The three questions, for fits that are well conditioned over the terms as they are. The
     Hessian comes from the `subset` of the rows."""
-    beta, eps = claim.beta, epsilon(claim.beta)
-    hessian = plus_diagonal(_hessian(batch.on(subset), beta, None), claim.unused)
-    curvatures = diagonal(hessian)
-    # A term that keeps under eight digits above X's own rounding is left to the careful way.
-    weight = curvatures[..., :1] if batch.intercept else 1.0
-    least = eps**LEAST_EIGENVALUE + weight * (1e8 * batch.noise) ** 2 / curvatures
-    step, is_definite = _newton_step(hessian, claim.gradient, least)
-
+    xp, beta, eps = namespace(claim.beta), claim.beta, epsilon(claim.beta)
+    step, is_definite, curvatures = _held_newton_step(batch.on(subset), claim)
     # An exact fit's J is all rounding, but one stray row's rounding must not excuse the others.
-    z_size = np.vecdot(np.sqrt(abs(curvatures)), abs(beta)).clip(max=1e3 * abs(typical_y))
+    z_size = xp.vecdot(xp.sqrt(abs(curvatures)), abs(beta)).clip(max=1e3 * abs(typical_y))
     allowed = eps**LEFT_TO_GAIN * claim.size + (8 * eps * z_size) ** 2
     is_minimum = (
-        is_definite & (np.vecdot(claim.gradient, step) <= allowed) & np.isfinite(claim.size)
+        is_definite & (xp.vecdot(claim.gradient, step) <= allowed) & xp.isfinite(claim.size)
     )
     if batch.family.can_run_off:
-        excess = batch.rows.reduce(_excess_move, beta, step, fits=batch.fits, combine=larger)
+        excess = batch.rows.reduce(_excess_move, beta, step, fits=batch.width, combine=larger)
         is_minimum &= excess <= 0
     return is_minimum
+
+
+def _held_newton_step(batch: Batch, claim: _Claim) -> tuple[Array, Array, Array]:
+    """δ over the entries not held, whether their H is clearly definite, and its diagonal."""
+    beta, gradient, _, is_held = claim
+    xp, eps, noise, terms = namespace(beta), epsilon(beta), batch.noise, None
+    if batch.penalty.l1 is not None and xp is np:  # most terms are held, and need no Hessian
+        is_asked = ~by_class(is_held, batch.terms).all((0, 1, 2)) | (np.arange(batch.terms) == 0)
+        terms, entries = np.flatnonzero(is_asked), np.tile(is_asked, batch.columns)
+        gradient, is_held, noise = gradient[..., entries], is_held[..., entries], noise[terms]
+    hessian = _hessian(batch, beta, terms)
+    curvatures = diagonal(hessian).copy()
+    if xp is not np or is_held.any():
+        hessian = xp.where(is_held[..., None] | is_held[..., None, :], 0, hessian)
+        hessian = plus_diagonal(hessian, is_held.astype(beta.dtype))
+
+    # A term that keeps under eight digits above X's own rounding is left to the careful way.
+    # The lasso has none, so it is allowed what a frame is.
+    power, margin = (LEAST_EIGENVALUE, 1e8) if batch.penalty.l1 is None else (LEAST_IN_A_FRAME, 1e2)
+    weight = curvatures[..., :1] if batch.intercept else 1.0
+    blurred = weight * each_class(margin * noise, gradient) ** 2 / diagonal(hessian)
+    step, is_definite = _newton_step(hessian, gradient, eps**power + xp.where(is_held, 0, blurred))
+    if terms is None:
+        return step, is_definite, curvatures
+    whole = np.zeros((2, *beta.shape))
+    whole[..., entries] = step, curvatures  # pyright: ignore[reportPossiblyUnbound]
+    return whole[0], is_definite, whole[1]
 
 
 def _hessian(batch: Batch, beta: Array, span: Array | None) -> Array:
@@ -192,16 +245,19 @@ def _newton_step(hessian: Array, gradient: Array, least: Array | float) -> tuple
         is_definite = np.array(np.isfinite(lowered).all((-2, -1)))
         is_definite[is_definite] = np.linalg.eigvalsh(lowered[is_definite])[:, 0] > 0
         lowered[~is_definite] = np.eye(lowered.shape[-1])
-    return scale * newton.solve(lowered, scale * gradient), is_definite
+    return scale * solve(lowered, scale * gradient), is_definite
 
 
 def _unused(batch: Batch, beta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     penalty = batch.penalty
     unused = (gradient == 0) & (beta == 0)
+    if penalty.l1 is not None:
+        unused &= ~batch.dropped(beta)
     if not unused.any():
         return unused
     is_empty = batch.rows.reduce(_squares, fits=batch.shape[0]) == 0
-    return unused & is_empty & (penalty.absolute().to_beta(penalty.lam) == 0)
+    is_free = penalty.absolute().to_beta(1.0 * penalty.is_penalised) == 0
+    return unused & each_class(is_empty & is_free, beta)
 
 
 def _squares(block: Block) -> Array:
@@ -209,7 +265,7 @@ def _squares(block: Block) -> Array:
 
 
 def _firmness(block: Block, loss: Loss, beta: Array, span: Array | None) -> Array:
-    z = block.times(beta)
+    z = block.z(beta)
     return block.within(span).gram(
         block.w * rank.firmness(loss.derivatives(z, block.y, block.w), z)
     )
@@ -217,26 +273,38 @@ def _firmness(block: Block, loss: Loss, beta: Array, span: Array | None) -> Arra
 
 def _rounding(block: Block, loss: Loss, beta: Array) -> tuple[Array, Array]:
     """Σ w·D (|x|·|β|)² and Σ w·|e|·|x|: the sizes of what z and the gradient add up."""
-    rows, absolute = loss.derivatives(block.times(beta), block.y, block.w), block.absolute()
-    in_z = (block.w * abs(rows.curvature) * absolute.times(abs(beta)) ** 2).sum(-1)
+    rows, absolute = loss.derivatives(block.z(beta), block.y, block.w), block.absolute()
+    in_z = block.total(over_classes(abs(rows.own_curvature) * absolute.z(abs(beta)) ** 2))
     return in_z, absolute.sum_of_rows(block.w * abs(rows.slope))
 
 
 def _allowed_move(block: Block, beta: Array) -> Array:
-    sizes = abs(block.times(beta))
+    z = block.z(beta)
+    sizes = abs(_against_likeliest(z, z))
     return (1 + sizes) * namespace(beta).where(sizes > SATURATED, 1e-2, epsilon(beta) ** MOST_MOVE)
 
 
+def _against_likeliest(values: Array, z: Array) -> Array:
+    """With classes only differences count, so each is measured from the one with the largest z."""
+    if z.ndim < 4:
+        return values
+    return values - namespace(z).take_along_axis(values, z.argmax(0, keepdims=True), 0)
+
+
+def _moves(block: Block, beta: Array, moves: Array) -> Array:
+    return abs(moves if moves.ndim < 4 else _against_likeliest(moves, block.z(beta)))
+
+
 def _largest_excess(block: Block, excess: Array) -> Array:
-    return namespace(excess).where(block.w > 0, excess, 0).max(-1).clip(0)
+    return over_classes(namespace(excess).where(block.w > 0, excess, 0).clip(0)).max(-1)
 
 
 def _excess_move(block: Block, beta: Array, step: Array) -> Array:
     """How far δ moves a row's z beyond what is allowed."""
-    moves = abs(block.times(step))
-    if isinstance(moves, np.ndarray) and moves.max() <= epsilon(beta) ** MOST_MOVE:
+    moves = block.times(step)
+    if isinstance(moves, np.ndarray) and abs(moves).max() <= epsilon(beta) ** MOST_MOVE:
         return np.zeros(beta.shape[:-1])  # whatever z is, which spares its product
-    return _largest_excess(block, moves - _allowed_move(block, beta))
+    return _largest_excess(block, _moves(block, beta, moves) - _allowed_move(block, beta))
 
 
 def _excess_move_in_frame(
@@ -245,8 +313,8 @@ def _excess_move_in_frame(
     """Likewise. Rounding may account for a move, but must itself stay inside the proof's ½."""
     along, allowed = block.within(span), _allowed_move(block, beta)
     by_rounding = along.absolute().times(rounding)
-    by_rounding += 8 * epsilon(beta) * block.absolute().times(abs(beta))
-    excess = abs(along.times(step)) - by_rounding - allowed
+    by_rounding += 8 * epsilon(beta) * block.absolute().z(abs(beta))
+    excess = _moves(block, beta, along.times(step)) - by_rounding - allowed
     return _largest_excess(
         block, namespace(beta).maximum(excess, by_rounding - MOST_ROUNDING - allowed)
     )
@@ -255,12 +323,20 @@ def _excess_move_in_frame(
 def _restless_rows(block: Block, loss: Loss, beta: Array, directions: Array) -> Array:
     """How many rows the directions move, other than those that rest at a loss of zero. A loss
     that only fades, as e⁻ᶻ does until it underflows, is tiny but not zero at |z| = 20."""
-    xp, x, z = namespace(beta), block.matrix, block.times(beta)
+    xp, x, z = namespace(beta), block.matrix, block.z(beta)
     rounding = 1e-9 * abs(x).sum(1, keepdims=True) * abs(directions).max(0)
     is_moved = (abs(x @ directions) > rounding).any(1)
     here, at_twenty = loss.derivatives(xp.hstack([z, 20 * xp.sign(z)]), block.y, block.w).value[0]
     fades = (at_twenty > 0) & (at_twenty < 1e-6)
     return xp.sum((block.w.ravel() > 0) & is_moved & ((here != 0) | fades))
+
+
+def _count_leads(block: Block, direction: np.ndarray, noise: float) -> tuple[np.intp, np.intp]:
+    """`_count_moves` for classes."""
+    leads = separation.leads(block, direction)
+    entries = over_classes(block.absolute().times(1.0 * (direction != 0)[None, None])).ravel()
+    is_moved = (block.w.ravel() > 0) & (abs(leads) > 4 * noise + 1e-12 * (1 + entries))
+    return np.count_nonzero(is_moved & (leads > 0)), np.count_nonzero(is_moved & (leads < 0))
 
 
 def _count_moves(
@@ -273,7 +349,7 @@ def _count_moves(
     is_moved = (block.w.ravel() > 0) & (abs(moves) > rounding)
     fall = separation.fall_for_ever(block, loss, beta, moves)
     # A hinge's loss falls too, but reaches its lowest. A row that runs off still slopes further on.
-    z = block.times(beta)
+    z = block.z(beta)
     ahead = z + np.sign(moves) * 2 * abs(z).clip(5)
     still_falls = loss.derivatives(ahead, block.y, block.w).slope.ravel() * moves < 0
     return np.count_nonzero(is_moved & (fall > 0) & still_falls), np.count_nonzero(

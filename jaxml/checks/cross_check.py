@@ -9,6 +9,7 @@ import numpy as np
 from jaxml import formulas
 from jaxml.checks import agreement, by_hand
 from jaxml.checks.by_hand import ByHand
+from jaxml.columns.features import times
 from jaxml.models.family import HandFormula
 from jaxml.objective.batch import Batch
 from jaxml.objective.objective import Objective
@@ -16,7 +17,7 @@ from jaxml.results.gradient_check import GradientCheck
 from jaxml.rows.block import Block
 from jaxml.rows.rows import Rows
 from jaxml.runtime import hosts, plan
-from jaxml.runtime.arrays import scattered
+from jaxml.runtime.arrays import each_class, scattered
 
 TOLERANCE = 1e-8  # of the size of the terms that each entry adds up
 
@@ -43,6 +44,8 @@ def check_descent(
     if J.family.hand_slope is None:
         return None
     beta = J.coordinates.to_basis(theta)[None, None]
+    if J.l1_penalties is not None:  # here, since β has lost θ's exact zeros
+        gradient = gradient - formulas.l1_gradient(theta, each_class(J.l1_penalties, theta), J.mass)
     check = _compare(J, J.batch(), beta, cost, gradient, None)
     check_elsewhere(J, beta)
     return check
@@ -71,16 +74,16 @@ def seeded_point(
 ) -> np.ndarray:
     """A θ away from zero, in which every term has a like share of a z of ordinary size."""
     batch = J.batch() if batch is None else batch
-    sizes = J.coordinates.term_sizes()
     entries = scattered(J.size)
-    point = (entries + np.sign(entries) / 2) / (J.size**0.5 * np.where(sizes > 0, sizes, 1))
+    sizes = each_class(J.coordinates.term_sizes(), entries)
+    point = (entries + np.sign(entries) / 2) / (J.terms**0.5 * np.where(sizes > 0, sizes, 1))
     if J.family.is_quadratic:
         return point * (max(hosts.gather(abs(batch.rows.y).max(), batch.rows.place)) or 1.0)
     if J.family.most_curvature is not None:
         return point
 
     # A user's loss may have its branches, or its whole domain, near y or near the run's own θ.
-    level = batch.rows.typical_y()
+    level = batch.rows.typical_y() if J.family.z_near is None else batch.first_guess().flat[0]
     centre = np.zeros(J.size)
     if near is not None:
         centre = J.coordinates.to_theta(near.ravel())
@@ -118,7 +121,7 @@ def _compare(
     found, formula, sizes = _by_hand(J, batch, beta, known)
     check = agreement.require_same_gradient(gradient, formula, TOLERANCE * sizes, J.names)
     # Rounding in z changes J by its slope, and an exact fit's J is nothing but that rounding.
-    size, in_z = found.size.item(), 1e-13 * J.coordinates.norms @ abs(beta.ravel())
+    size, in_z = found.size.item(), 1e-13 * J.coordinates.z_size(beta.ravel())
     tolerance = TOLERANCE * size + in_z * (2 * size**0.5 + in_z)
     agreement.require_same_cost(check, cost, found.cost.item(), tolerance)
     return check
@@ -130,7 +133,7 @@ def _by_hand(
     """J, its gradient in θ, and the size of what each entry of that adds up."""
     family, coordinates, penalty = J.family, J.coordinates, batch.penalty
     found = by_hand.evaluate(batch, beta) if known is None else known
-    nudge = 1e-5 * coordinates.norms @ abs(beta.ravel())  # rounding in z, where h − y is next to 0
+    nudge = 1e-5 * coordinates.z_size(beta.ravel())  # rounding in z, where h − y is next to 0
     if family.most_curvature is None:
         arguments = family.hand_slope, beta.ravel(), nudge
         sums, squares = batch.rows.on_host().reduce(_users_sums, *arguments)
@@ -142,8 +145,11 @@ def _by_hand(
         error = (
             np.sqrt(2 * family.most_curvature * found.loss.item()) + family.most_curvature * nudge
         )
-    sizes = error * coordinates.norms
-    if not penalty.is_zero:
+    sizes = error * each_class(coordinates.norms, beta)
+    if penalty.l1 is not None:
+        of_l1 = times(abs(penalty.to_theta).T, penalty.l1 / penalty.mass).ravel()
+        sizes = sizes + each_class(of_l1, beta)
+    if penalty.has_ridge:
         absolute = penalty.absolute()
         sizes = sizes + absolute.to_beta(absolute.slope(abs(beta))).ravel()
     return found, coordinates.to_basis.transposed(gradient.ravel()), coordinates.term_sizes(sizes)
@@ -153,13 +159,12 @@ def _users_sums(
     block: Block, derivative: HandFormula, beta: np.ndarray, nudge: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Σ w·e·x for a user's hand derivative e, and Σ w·e² with allowance for its rounding."""
-    x, y, w = block.matrix, block.y.ravel(), block.w.ravel()
-    z = x @ beta
+    y, w, z = block.y.ravel(), block.w.ravel(), block.z(beta[None, None]).ravel()
     errors, nudged, at_zero = (
         np.where(w > 0, derivative(at, y), 0.0) for at in (z, z + nudge, 0 * z)
     )
     allowance = np.nan_to_num(abs(nudged - errors) + 1e-6 * abs(at_zero), posinf=0)
-    return (w * errors) @ x, w @ (abs(errors) + allowance) ** 2
+    return block.sum_of_rows((w * errors)[None, None]), w @ (abs(errors) + allowance) ** 2
 
 
 def _sample(J: Objective) -> Batch:
@@ -168,6 +173,7 @@ def _sample(J: Objective) -> Batch:
     if rows.length <= plan.CHECKED_ROWS and rows.is_on_host:
         return J.batch()
     block = rows.sample(min(plan.CHECKED_ROWS, rows.length)).block()
-    x, y, w = hosts.gather(list(block), rows.place)[0]
+    x, y, w, offset = hosts.gather(list(block), rows.place)[0]
     w = w if w.any() else np.ones_like(w)  # `replace` may have left none of them a weight
-    return J.batch_on(Rows.on_host_only(x, y, w), w.sum().reshape(1, 1), J.penalties[None, None])
+    sample = Rows.on_host_only(x, y, w, offset)
+    return J.batch_on(sample, w.sum().reshape(1, 1), J.penalties[None, None])

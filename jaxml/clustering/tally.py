@@ -123,7 +123,7 @@ def _assign_and_sum(block: Block, screen: Screen) -> Sums:
 
 def _sums(block: Block, mu: Array) -> Sums:
     """For a block whose y is each row's cluster."""
-    x, labels, w = block
+    x, labels, w = block.x, block.y, block.w
     # The derivative in a row's weight is its squared distance, so J comes from the same place.
     gradient, distances = jax.grad(costs.distortion, argnums=(0, 2))(mu, x, w, labels)
     each = jnp.stack([w, w * distances], 1)

@@ -1,7 +1,7 @@
 """What a model is: a loss, its hand formulas, a hypothesis, and facts that solvers may use."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -10,17 +10,28 @@ import numpy as np
 
 from jaxml.costs import RowLoss
 from jaxml.runtime import plan, programs
-from jaxml.runtime.arrays import Array
+from jaxml.runtime.arrays import Array, namespace
 
 HandFormula: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Derivatives(NamedTuple):
-    """Each row's loss, and its first and second derivatives in z."""
+    """Each row's loss, and its first and second derivatives in z.
+
+    With a z for each class, the classes come first, so that weights broadcast all the same: z and
+    the slope are (classes, …), and the curvature is (classes, classes, …).
+    """
 
     value: Array
     slope: Array
     curvature: Array
+
+    @property
+    def own_curvature(self) -> Array:
+        """Of each z with itself: the diagonal."""
+        if self.curvature.ndim == self.slope.ndim:
+            return self.curvature
+        return namespace(self.slope).einsum("kk...->k...", self.curvature)
 
 
 @jax.tree_util.register_static
@@ -30,55 +41,82 @@ class Loss:
 
     function: RowLoss
     is_finite: bool  # wherever z is, so that a weight of zero is enough to remove a row
+    columns: int = 1  # of z. If there are several, a shift of them all changes nothing.
 
     def on_rows(self, w: Array) -> RowLoss:
-        """The loss, made harmless on rows of weight zero, where a user's may well be infinite."""
+        """The loss, made harmless on rows of weight zero, where it may well be infinite."""
         if self.is_finite:
             return self.function
         return lambda z, y: jnp.where(w > 0, self.function(jnp.where(w > 0, z, 0), y), 0)
 
+    def without_absent(self, values: np.ndarray, w: np.ndarray) -> np.ndarray:
+        """What NumPy found for each row, made harmless likewise."""
+        return values if self.is_finite or w.all() else np.where(w > 0, values, 0)
+
     def derivatives(self, z: Array, y: Array, w: Array) -> Derivatives:
         """By autodiff, for arrays of NumPy or JAX. y and w broadcast against z."""
         if not isinstance(z, np.ndarray):
-            return differentiate(self.on_rows(w), z, y)
-        found = self._by_compiled_program(z, y)
-        if self.is_finite:
-            return Derivatives(*found)
-        return Derivatives(*(np.where(w > 0, part, 0) for part in found))
+            return differentiate(self.on_rows(w), z, y, self.columns)
+        found = self._in_stretches(_derivatives, z, y, self.columns**2)
+        return Derivatives(*(self.without_absent(part, w) for part in found))
 
-    def _by_compiled_program(self, z: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
+    def value_and_slope(self, z: Array, y: Array, w: Array) -> tuple[Array, Array]:
+        """The first two of `derivatives`."""
+        rows = z.size // self.columns
+        if not (isinstance(z, np.ndarray) and plan.worth_sparing_curvature(rows, self.columns)):
+            return self.derivatives(z, y, w)[:2]
+        value, slope = self._in_stretches(_value_and_slope, z, y, self.columns)
+        return self.without_absent(value, w), self.without_absent(slope, w)
+
+    def _in_stretches(
+        self, function: Callable[..., tuple[Array, ...]], z: np.ndarray, y: np.ndarray, numbers: int
+    ) -> list[np.ndarray]:
         """A function of z alone needs no program for each shape: it takes flat stretches."""
-        length = plan.loss_length(z.size)
-        flat_z, flat_y = pairs = np.empty((2, length * -(-z.size // length)))
-        flat_z[: z.size].reshape(z.shape)[...] = z
-        flat_y[: z.size].reshape(z.shape)[...] = y
-        pairs[:, z.size :] = 0
-        program = programs.program(
-            _stretch, (self, length), is_small=plan.is_small_program(2 * length)
-        )
-        if z.size <= length:
+        classes = z.shape[:1] if self.columns > 1 else ()
+        shape, rows = z.shape[len(classes) :], z.size // self.columns
+        length = plan.loss_length(rows, numbers)
+        flat = np.empty((self.columns + 1, length * -(-rows // length)))
+        flat_z, flat_y = flat[:-1].reshape(*classes, -1), flat[-1]
+        flat_z[..., :rows].reshape(z.shape)[...] = z
+        flat_y[:rows].reshape(shape)[...] = y
+        flat[:, rows:] = 0
+        is_small = plan.is_small_program(len(flat) * length)
+        program = programs.program(function, (self, length), is_small=is_small)
+        if rows <= length:
             found = map(np.asarray, program(self, flat_z, flat_y))
         else:
-            stretches = zip(flat_z.reshape(-1, length), flat_y.reshape(-1, length), strict=True)
-            parts = [program(self, *stretch) for stretch in stretches]
-            found = map(np.concatenate, zip(*parts, strict=True))
-        return [part[: z.size].reshape(z.shape) for part in found]
+            stretches = [slice(start, start + length) for start in range(0, rows, length)]
+            parts = [program(self, flat_z[..., some], flat_y[some]) for some in stretches]
+            found = (np.concatenate(same, axis=-1) for same in zip(*parts, strict=True))
+        return [part[..., :rows].reshape(part.shape[:-1] + shape) for part in found]
 
 
-def differentiate(loss: RowLoss, z: Array, y: Array) -> Derivatives:
+def differentiate(loss: RowLoss, z: Array, y: Array, columns: int = 1) -> Derivatives:
     """Each row's loss depends on its own z alone, so a sum's gradient holds every row's slope."""
 
     def total(z: jax.Array) -> tuple[jax.Array, jax.Array]:
-        values = loss(z, jnp.broadcast_to(y, z.shape))
+        values = loss(z, jnp.broadcast_to(y, z.shape if columns == 1 else z.shape[1:]))
         return values.sum(), values
 
-    slopes = jax.grad(total, has_aux=True)
-    slope, curvature, value = jax.jvp(slopes, (z,), (jnp.ones_like(z),), has_aux=True)
+    def along(move: jax.Array) -> tuple[Array, Array, Array]:
+        moves = jnp.broadcast_to(move, z.shape)
+        return jax.jvp(jax.grad(total, has_aux=True), (z,), (moves,), has_aux=True)
+
+    if columns == 1:
+        slope, curvature, value = along(jnp.ones_like(z))
+    else:
+        moves = jnp.eye(columns, dtype=z.dtype).reshape(columns, columns, *[1] * (z.ndim - 1))
+        slope, curvature, value = jax.vmap(along, out_axes=(None, 0, None))(moves)
     return Derivatives(value=value, slope=slope, curvature=curvature)
 
 
-def _stretch(loss: Loss, z: Array, y: Array) -> tuple[Array, ...]:
-    return tuple(differentiate(loss.function, z, y))
+def _derivatives(loss: Loss, z: Array, y: Array) -> tuple[Array, ...]:
+    return tuple(differentiate(loss.function, z, y, loss.columns))
+
+
+def _value_and_slope(loss: Loss, z: Array, y: Array) -> tuple[Array, ...]:
+    values, pull_back = jax.vjp(lambda z: loss.function(z, y), z)
+    return values, *pull_back(jnp.ones_like(values))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +128,9 @@ class Family:
     hand_loss: HandFormula | None = None  # from `formulas`; a user's loss has none
     hand_slope: HandFormula | None = None  # d loss / dz
     hypothesis: Callable[[np.ndarray], np.ndarray] | None = None  # of a user's loss
-    has_classes: bool = False  # y holds two labels, which become 0 and 1
+    has_classes: bool = False  # y holds labels, which become 0, 1, …
+    has_z_for_each_class: bool = False  # or else there are two, which share one z
+    has_counts: bool = False  # y must not be negative
 
     # Facts for solvers. The defaults claim nothing.
     implies_variance: bool = False  # the loss is a negative log-likelihood, but for a scale
@@ -98,3 +138,10 @@ class Family:
     is_quadratic: bool = False  # (z − y)² / 2, so that rows compress exactly
     most_curvature: float | None = None  # a bound on d² loss / dz²
     can_run_off: bool = True  # a row's loss may fall for ever as its z grows, or as it falls
+    z_near: Callable[[Array], Array] | None = None  # a z that suits y, where 0 may be a poor start
+
+    def for_classes(self, count: int) -> "Family":
+        """The model for a y with that many classes."""
+        if not self.has_z_for_each_class:
+            return self
+        return replace(self, loss=replace(self.loss, columns=count))

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxml.columns.features import by_class
 from jaxml.models.family import Family, Loss
 from jaxml.objective.penalty import Penalty
 from jaxml.rows import compression
 from jaxml.rows.block import Block
 from jaxml.rows.rows import Rows
-from jaxml.runtime import plan
+from jaxml.runtime import plan, programs
 from jaxml.runtime.arrays import Array, namespace
 
 
@@ -49,9 +50,43 @@ class Batch(NamedTuple):
     def terms(self) -> int:
         return self.rows.terms
 
+    @property
+    def columns(self) -> int:
+        """Of z: one, or one for each class."""
+        return self.family.loss.columns
+
+    @property
+    def size(self) -> int:
+        """The length of β, which holds the terms class by class."""
+        return self.columns * self.terms
+
+    @property
+    def sampling_terms(self) -> int:
+        """The terms of a model with one z that would need as large a sample. Every row says
+        something of every class, so this grows more slowly than β."""
+        return round(self.terms * self.columns**0.5)
+
     def zeros(self) -> np.ndarray:
         """β = 0 for every fit."""
-        return np.zeros((*self.shape, self.terms))
+        return np.zeros((*self.shape, self.size))
+
+    def first_guess(self) -> np.ndarray:
+        """β = 0, but for an intercept that suits y, where the model knows one."""
+        beta = self.zeros()
+        if self.intercept and self.family.z_near is not None:
+            z_near = programs.Static((self.family.z_near,))
+            beta[..., 0] = self.rows.reduce(_guesses, z_near, fits=self.shape[0]) / self.mass
+        return beta
+
+    def centred(self, beta: Array) -> Array:
+        """β with a sum of zero over the classes, for each term where that cannot raise J."""
+        if self.columns == 1:
+            return beta
+        each, penalty = by_class(beta, self.terms), self.penalty
+        shift = each.mean(-2, keepdims=True)
+        if penalty.l1 is not None:
+            shift = shift * ~penalty.is_penalised[..., None, :]
+        return (each - shift).reshape(beta.shape)
 
     def evaluate(
         self, beta: Array, *, hessian: bool = False, span: Array | None = None
@@ -62,14 +97,15 @@ class Batch(NamedTuple):
         hessians = None
         if hessian:
             loss, slopes, grams = self.rows.reduce(_second_order, *arguments, fits=self.gram_width)
-            hessians = penalty.added_to(grams / self.mass[..., None, None])
-        elif self.rows.is_on_host and plan.worth_compiling(self.rows.length, self.terms, self.fits):
-            loss, slopes = self.rows.reduce(_first_order, *arguments, fits=self.fits, compiled=True)
+            hessians = self.made_definite(penalty.added_to(grams / self.mass[..., None, None]))
         else:
-            loss, slopes = self.rows.reduce(_first_order, *arguments, fits=self.fits)
+            rows, width = self.rows, self.width
+            compiled = rows.is_on_host and plan.worth_compiling(rows.length, self.terms, width)
+            loss, slopes = rows.reduce(_first_order, *arguments, fits=width, compiled=compiled)
         cost, gradient = loss / self.mass, slopes / self.mass[..., None]
-        if not penalty.is_zero:
+        if penalty.has_ridge or penalty.l1 is not None:
             cost = cost + self.penalty.value(beta)
+        if penalty.has_ridge:
             gradient = gradient + penalty.to_beta(self.penalty.slope(beta))
         return Evaluation(cost=cost, gradient=gradient, hessian=hessians)
 
@@ -82,12 +118,27 @@ class Batch(NamedTuple):
         grams = grams / self.mass[..., None, None]
         if grams.shape[1] < self.shape[1]:
             grams = namespace(grams).repeat(grams, self.shape[1], axis=1)
-        return penalty.added_to(grams)
+        return self.made_definite(penalty.added_to(grams))
+
+    def made_definite(self, hessians: Array) -> Array:
+        """The loss is level along a shift of all classes, and `centred` has settled that shift.
+        Any curvature there leaves Newton's step as it is, so give it that of a class."""
+        if self.columns == 1 or self.penalty.l1 is not None:
+            return hessians
+        terms = hessians.shape[-1] // self.columns
+        blocks = hessians.reshape(*hessians.shape[:-2], self.columns, terms, self.columns, terms)
+        shared = namespace(blocks).einsum("...kikj->...ij", blocks) / self.columns**2
+        return (blocks + shared[..., None, :, None, :]).reshape(hessians.shape)
+
+    @property
+    def width(self) -> int:
+        """How many z each row has."""
+        return self.fits * self.columns
 
     @property
     def gram_width(self) -> int:
         """The numbers that a pass for Hessians holds for each row."""
-        return self.fits if self.rows.is_on_host else self.fits * self.terms
+        return self.width * self.columns * (1 if self.rows.is_on_host else self.terms)
 
     def of(self, sets: slice, variants: slice) -> "Batch":
         """A part of the batch."""
@@ -115,6 +166,34 @@ class Batch(NamedTuple):
             compressed=None if compressed is None else compressed.within(span),
         )
 
+    def keeping(self, terms: np.ndarray) -> "Batch":
+        """The same costs over the sorted `terms` alone, with the rest of β at zero."""
+        compressed = self.compressed
+        return self._replace(
+            rows=self.rows.keeping(terms),
+            penalty=self.penalty.keeping(terms),
+            noise=self.noise[terms],
+            intercept=self.intercept and terms[0] == 0,
+            compressed=None if compressed is None else compressed.keeping(terms),
+        )
+
+    def over_theta(self) -> tuple["Batch", Array | None]:
+        """The same costs in coordinates u whose axes are the lasso's corners, and the span that
+        gives β = span @ u. That is None where β has such axes already."""
+        to_theta = self.penalty.to_theta
+        if to_theta.ndim == 1:
+            return self, None
+        xp = namespace(to_theta)
+        span, penalty = (
+            xp.linalg.inv(to_theta),
+            self.penalty._replace(to_theta=xp.ones_like(to_theta[0])),
+        )
+        return self.within(span)._replace(penalty=penalty), span
+
+    def dropped(self, beta: Array) -> Array:
+        """The entries that the lasso holds at zero, in a batch that is `over_theta`."""
+        return (beta == 0) & (self.penalty.corners(beta) > 0)
+
     def with_compression(self, passes: int = 1) -> "Batch":
         """The batch with `compressed` rows, if it is one set of least squares and that pays."""
         if not self.family.is_quadratic or self.compressed is not None or self.shape[0] > 1:
@@ -130,16 +209,22 @@ class Batch(NamedTuple):
         return self if self.compressed is None else self.on(self.compressed)
 
 
+def _guesses(block: Block, z_near: programs.Static) -> Array:
+    """Σ w (z − offset), for the z that suits each row."""
+    (function,) = z_near
+    return block.total(block._replace(y=function(block.y)).y_less_offset)  # pyright: ignore[reportCallIssue]
+
+
 def _first_order(block: Block, loss: Loss, beta: Array, span: Array | None) -> tuple[Array, Array]:
     """Σ w·loss, and by the chain rule through z = βᵀx its gradient."""
-    rows = loss.derivatives(block.times(beta), block.y, block.w)
-    return block.total(rows.value), block.within(span).sum_of_rows(block.w * rows.slope)
+    values, slopes = loss.value_and_slope(block.z(beta), block.y, block.w)
+    return block.total(values), block.within(span).sum_of_rows(block.w * slopes)
 
 
 def _second_order(
     block: Block, loss: Loss, beta: Array, span: Array | None
 ) -> tuple[Array, Array, Array]:
-    rows = loss.derivatives(block.times(beta), block.y, block.w)
+    rows = loss.derivatives(block.z(beta), block.y, block.w)
     along, w = block.within(span), block.w
     return (
         block.total(rows.value),
@@ -149,5 +234,5 @@ def _second_order(
 
 
 def _curvature(block: Block, loss: Loss, beta: Array, span: Array | None) -> Array:
-    rows = loss.derivatives(block.times(beta), block.y, block.w)
+    rows = loss.derivatives(block.z(beta), block.y, block.w)
     return block.within(span).gram(block.w * rows.curvature)

@@ -12,7 +12,7 @@ from jaxml.columns import frames, indexes, inputs, sparse
 from jaxml.columns.features import Features
 from jaxml.columns.products import Interactions
 from jaxml.models.family import Family
-from jaxml.objective import replacements
+from jaxml.objective import replacements, targets
 from jaxml.objective.coordinates import Coordinates
 from jaxml.objective.objective import Objective
 from jaxml.objective.originals import Originals
@@ -26,12 +26,13 @@ from jaxml.runtime.precision import precise
 
 
 class _Table(NamedTuple):
-    """Checked input. y and w are those of the rows that are present."""
+    """Checked input. y, w and the offset are those of the rows that are present."""
 
     values: np.ndarray  # X as numbers, with all its rows
     present: np.ndarray
     y: np.ndarray
     w: np.ndarray
+    offset: np.ndarray | None
     row_orders: tuple[indexes.RowOrder, ...] = ()
 
 
@@ -42,6 +43,7 @@ def build(
     y: Any,
     *,
     lam: Any,
+    l1: Any,
     weights: Any,
     degree: int,
     scale: str | None,
@@ -50,6 +52,7 @@ def build(
     interactions: Interactions | None,
     mesh: Mesh | None,
     positive: Any = None,
+    offset: Any = None,
 ) -> Objective:
     place = devices.place_of(X, mesh)
     with hosts.together(place) as shared:
@@ -58,24 +61,24 @@ def build(
         intercept = bool(inputs.choice("intercept", intercept, (True, False)))
         shared.update(degree=degree, scale=scale, intercept=intercept, positive=positive)
         shared.update(reference=repr(reference), interactions=repr(interactions))
-        shared["the model"] = family.name
+        shared.update({"the model": family.name, "having an offset": offset is not None})
         if isinstance(X, list | tuple | jax.Array):
             X = inputs.matrix(X)  # convert it only once
         count = inputs.row_count(X)
-        row_orders = indexes.require_same_order(X=X, y=y, weights=weights)
+        row_orders = indexes.require_same_order(X=X, y=y, weights=weights, offset=offset)
         w = inputs.weights(weights, count)
-        y = inputs.labels("y", y, count) if family.has_classes else inputs.vector("y", y, count)
+        y, offset = targets.checked(family, y, count), targets.checked_offset(offset, count)
         columns = frames.describe(X, w, find_binary=degree > 1)
         present = w > 0
         if not present.all():
             y, w = y[present], w[present]
+            offset = None if offset is None else offset[present]
 
     columns = gathered_columns(columns, place).with_reference(reference)
     classes = None
     if family.has_classes:
-        everyones = hosts.gather(inputs.some_labels(y), place)
-        classes = inputs.classes([label for labels in everyones for label in labels], positive)
-        y = y == classes[1]
+        classes = targets.classes_of(family, y, positive, place)
+        family, y = family.for_classes(len(classes)), targets.encoded(y, classes)
 
     with hosts.together(place):
         values = columns.encode(X, present)
@@ -85,8 +88,8 @@ def build(
         )
     sample = np.concatenate(hosts.gather(sample, place))
     features = Features.learn(sample, columns, degree, intercept, interactions)
-    table = _Table(values=values, present=present, y=y, w=w, row_orders=row_orders)
-    return _bind(family, features, table, lam=lam, scale=scale, classes=classes, place=place)
+    table = _Table(values=values, present=present, y=y, w=w, offset=offset, row_orders=row_orders)
+    return _bind(family, features, table, lam=lam, l1=l1, scale=scale, classes=classes, place=place)
 
 
 def alone(J: Objective, index: np.ndarray) -> Objective:
@@ -95,10 +98,12 @@ def alone(J: Objective, index: np.ndarray) -> Objective:
     X = J.originals.restore(J.features, block.x, index)
     sample = inputs.sample(X, np.arange(len(X)), plan.CENTRING_SAMPLE, J.features.columns.encoded)
     features = J.features.relearn(sample)
-    table = _Table(values=X, present=np.ones(len(X), bool), y=block.y, w=block.w)
+    present = np.ones(len(X), bool)
+    table = _Table(values=X, present=present, y=block.y, w=block.w, offset=block.offset)
+    l1 = 0.0 if J.l1 is None else J.l1
     place = None if devices.mesh_of(J.rows.place) else J.rows.place
     return _bind(
-        J.family, features, table, lam=J.lam, scale=J.scale, classes=J.classes, place=place
+        J.family, features, table, lam=J.lam, l1=l1, scale=J.scale, classes=J.classes, place=place
     )
 
 
@@ -111,14 +116,13 @@ def without_absent_rows(J: Objective) -> Objective:
     padded = devices.padded_rows(len(index), rows.place)
     x = aligned_zeros(padded, rows.terms)
     rows.x.take(index, 0, out=x[: len(index)])
-    y = replacements.pad(rows.y[index], padded, rows.typical_y())
-    w = replacements.pad(rows.w[index], padded, 0.0)
+    offset = None if rows.offset is None else rows.offset[index]
     present = np.zeros_like(J.present)
     present[np.flatnonzero(J.present)[index]] = True
     kept = Originals(*(part[rows.w[J.originals.rows] > 0] for part in J.originals))
     return replace(
         J,
-        rows=Rows(x=x, y=y, w=w, length=len(index), place=rows.place),
+        rows=_padded_rows(x, rows.y[index], rows.w[index], offset, rows.place),
         present=present,
         originals=kept._replace(rows=np.searchsorted(index, kept.rows)),
     )
@@ -130,36 +134,53 @@ def _bind(
     table: _Table,
     *,
     lam: Any,
+    l1: Any,
     scale: str | None,
-    classes: tuple[Any, Any] | None,
+    classes: targets.Classes | None,
     place: Place,
 ) -> Objective:
     padded = devices.padded_rows(len(table.y), place)
     with hosts.together(place) as shared:
-        lam = shared["lam"] = replacements.checked_lam(lam, features)
+        lam = shared["lam"] = replacements.checked_penalty("lam", lam, features)
+        l1 = shared["l1"] = replacements.checked_l1(l1, features)
         x, squares, originals = _expand(features, table, padded)
     everyones = hosts.gather((table.w.sum(), squares), place)
     mass, squares = (sum(parts) for parts in zip(*everyones, strict=True))
-    rows = Rows(
-        x=x,
-        y=replacements.pad(table.y, padded, table.y[0]),
-        w=replacements.pad(table.w, padded, 0.0),
-        length=len(table.y),
-        place=place,
-        factors=_factors(features),
-    )
+    rows = _padded_rows(x, table.y, table.w, table.offset, place, _factors(features))
     return Objective(
         family=family,
         rows=rows,
         present=table.present,
         mass=np.asarray(mass),
         lam=lam,
+        l1=l1,
         features=features,
         coordinates=Coordinates.learn(features, rows, np.sqrt(squares / mass), scale),
         originals=originals,
         scale=scale,
         classes=classes,
         row_orders=table.row_orders,
+    )
+
+
+def _padded_rows(
+    x: np.ndarray,
+    y: np.ndarray,
+    w: np.ndarray,
+    offset: np.ndarray | None,
+    place: Place,
+    factors: np.ndarray | None = None,
+) -> Rows:
+    """The rows of a cost, from an x that has its padding already."""
+    padded = x.shape[0]
+    return Rows(
+        x=x,
+        y=replacements.pad(y, padded, y[0]),
+        w=replacements.pad(w, padded, 0.0),
+        offset=None if offset is None else replacements.pad(offset, padded, offset[0]),
+        length=len(y),
+        place=place,
+        factors=factors,
     )
 
 
@@ -205,25 +226,30 @@ def _expand(
     return x, squares, originals
 
 
-def on_new_rows(J: Objective, X: Any, y: Any) -> Objective:
+def on_new_rows(J: Objective, X: Any, y: Any, offset: Any = None) -> Objective:
     """J's model on other rows, through J's own terms, scaling and classes, with no penalty."""
     place, features = J.rows.place, J.features
     with hosts.together(place):
         count = inputs.row_count(X)
-        indexes.require_same_order(X=X, y=y)
-        values = inputs.finite("X", features.columns.encode(X), features.columns.encoded)
-        values = sparse.written_out(values)  # until rows can be sparse
-    padded, present = devices.padded_rows(count, place), np.ones(count, bool)
+        indexes.require_same_order(X=X, y=y, offset=offset)
+        table = _Table(
+            values=sparse.written_out(
+                inputs.finite("X", features.columns.encode(X), features.columns.encoded)
+            ),
+            present=np.ones(count, bool),
+            y=targets.encoded(targets.checked(J.family, y, count), J.classes),
+            w=np.ones(count),
+            offset=targets.checked_offset(offset, count),
+        )
+    padded = devices.padded_rows(count, place)
     with hosts.together(place):
-        y = replacements.padded_y(y, J.classes, present, padded)
-        w = replacements.pad(np.ones(count), padded, 0.0)
-        table = _Table(values=values, present=present, y=y[:count], w=w[:count])
         x, _, originals = _expand(features, table, padded)
     return replace(
         J,
-        rows=Rows(x=x, y=y, w=w, length=count, place=place),
-        present=present,
+        rows=_padded_rows(x, table.y, table.w, table.offset, place),
+        present=table.present,
         mass=np.asarray(float(sum(hosts.gather(count, place)))),
         lam=np.zeros(()),
+        l1=None,
         originals=originals,
     )

@@ -8,6 +8,7 @@ from jaxml.columns.features import Features, Map
 from jaxml.objective.levels import Levels
 from jaxml.rows import scaling
 from jaxml.rows.rows import Rows
+from jaxml.runtime.arrays import each_class
 
 
 class Coordinates(NamedTuple):
@@ -28,10 +29,12 @@ class Coordinates(NamedTuple):
                 f"degree={features.degree} makes the terms of X overflow; lower it or rescale X"
             )
         scales, levels = np.ones(rows.terms), Levels.of(features)
-        if scale is not None and levels is not None:
-            levels = levels.rescaled(rows, scale, to_basis.mix)
         if scale is not None:
             (means,), (scales,) = scaling.statistics(rows, scale, to_basis.mix)
+            if levels is not None:
+                sizes, ratios = scales[None], np.ones((1, rows.terms))
+                evening = levels.rescaled(rows, scale, to_basis.mix, sizes, ratios)
+                levels = levels._replace(evening=evening)
             shift = np.zeros(rows.terms)
             if features.intercept:
                 shift[1:] = means[1:]
@@ -51,6 +54,10 @@ class Coordinates(NamedTuple):
         """A bound on each scaled term, from one on each column of the basis (or its norm)."""
         absolute = Map(mix=abs(self.to_basis.mix), offset=abs(self.to_basis.offset))
         return absolute.transposed(self.norms if basis_sizes is None else basis_sizes)
+
+    def z_size(self, beta: np.ndarray) -> np.ndarray:
+        """About the size of what z adds up, which sets its rounding."""
+        return abs(beta) @ each_class(self.norms, beta)
 
     @property
     def raw_terms(self) -> np.ndarray:

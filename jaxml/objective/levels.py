@@ -3,6 +3,7 @@
 The reference level has no term, so a plain penalty would pull every level toward that one. Instead
 each level is penalised as if it had a term, with a coefficient γ. Many γ give the same θ, and the
 smallest has ‖γ‖² = θᵀ(I + CCᵀ)⁻¹θ = ‖Uθ‖², where C says what the added terms are made of.
+C has few columns, so U is never written out.
 """
 
 from typing import NamedTuple
@@ -13,75 +14,83 @@ from jaxml.columns import categories
 from jaxml.columns.features import Features, times
 from jaxml.rows import scaling
 from jaxml.rows.rows import Rows
-from jaxml.runtime import plan
 from jaxml.runtime.arrays import Array, namespace
+
+
+class Evening(NamedTuple):
+    """U = diag(diagonal) + left·rightᵀ for each set, which takes θ as (sets, variants, size)."""
+
+    diagonal: Array  # (sets or 1, 1, terms)
+    left: Array  # (sets or 1, terms, rank)
+    right: Array
+
+    @classmethod
+    def of(cls, C: np.ndarray, ratios: np.ndarray) -> "Evening":
+        """U = (I + CCᵀ)^(−1/2), for a θ that is first multiplied by `ratios`."""
+        squares, axes = np.linalg.eigh(C.swapaxes(1, 2) @ C)
+        roots = np.sqrt(1 + squares.clip(0))[:, None]
+        inner = axes / (roots * (1 + roots)) @ axes.swapaxes(1, 2)
+        return cls(diagonal=ratios[:, None], left=-C @ inner, right=ratios[..., None] * C)
+
+    def __call__(self, theta: Array) -> Array:
+        each = theta.reshape(len(theta), -1, self.diagonal.shape[-1])  # class by class
+        evened = each * self.diagonal + each @ self.right @ self.left.swapaxes(1, 2)
+        return evened.reshape(len(evened), *theta.shape[1:])
+
+    def transposed(self) -> "Evening":
+        return self._replace(left=self.right, right=self.left)
+
+    def inverse(self) -> "Evening":
+        """By Woodbury's identity."""
+        left, right = (part / self.diagonal.swapaxes(1, 2) for part in (self.left, self.right))
+        inner = np.eye(left.shape[2]) + self.right.swapaxes(1, 2) @ left
+        return Evening(diagonal=1 / self.diagonal, left=-left @ np.linalg.inv(inner), right=right)
+
+    def absolute(self) -> "Evening":
+        """A bound on |U|, entry by entry."""
+        return Evening(*map(abs, self))
+
+    def squared(self) -> "Evening":
+        """UᵀU."""
+        xp, scaled = namespace(self.left), self.diagonal.swapaxes(1, 2) * self.left
+        pulled = scaled + self.right @ (self.left.swapaxes(1, 2) @ self.left)
+        return Evening(
+            diagonal=self.diagonal**2,
+            left=xp.concatenate([pulled, self.right], axis=2),
+            right=xp.concatenate([self.right, scaled], axis=2),
+        )
+
+    def keeping(self, terms: np.ndarray) -> "Evening":
+        """One that gives the same ‖Uθ‖ where only those entries of θ are not zero."""
+        C = self.right / self.diagonal.swapaxes(1, 2)
+        others = np.delete(C, terms, axis=1)
+        shrinking = np.linalg.inv(np.eye(C.shape[2]) + others.swapaxes(1, 2) @ others)
+        return Evening.of(C[:, terms] @ np.linalg.cholesky(shrinking), self.diagonal[:, 0, terms])
+
+    def of_sets(self, sets: slice) -> "Evening":
+        return self if len(self.left) == 1 else Evening(*(part[sets] for part in self))
 
 
 class Levels(NamedTuple):
     added: np.ndarray  # (terms, added terms): the reference levels' raw terms, over the model's
-    involved: np.ndarray  # the entries of θ that those are made of, the intercept aside
-    roots: np.ndarray  # (sets, involved, involved): U there, upper triangular; elsewhere U is I
+    is_penalised: np.ndarray  # (terms,): all but the intercept
+    evening: Evening  # under J's own scaling
 
     @classmethod
     def of(cls, features: Features) -> "Levels | None":
-        """For unscaled terms. Past the limit there is none, and `require_room` refuses one λ."""
-        if len(features.terms) > plan.MOST_TERMS_WITH_LEVELS:
-            return None
+        """For unscaled terms."""
         added = categories.reference_terms(features)
         if added is None:
             return None
-        first = int(features.intercept)
-        involved = first + np.flatnonzero(added[first:].any(1))
-        return cls(added=added, involved=involved, roots=_roots(added[None, involved]))
+        is_penalised = np.arange(len(added)) >= int(features.intercept)
+        evening = Evening.of((is_penalised[:, None] * added)[None], np.ones((1, len(added))))
+        return cls(added=added, is_penalised=is_penalised, evening=evening)
 
-    def rescaled(self, rows: Rows, scale: str, raw_terms: np.ndarray) -> "Levels":
-        """For terms, the added ones too, that each set of rows scales. `raw_terms` is over x."""
-        selected = np.zeros((len(self.added), len(self.involved)))
-        selected[self.involved, np.arange(len(self.involved))] = 1
-        wanted = times(raw_terms, np.hstack([selected, self.added]).T).T
-        own, added = np.split(scaling.statistics(rows, scale, wanted)[1], [len(self.involved)], 1)
-        return self._replace(
-            roots=_roots(own[..., None] * self.added[self.involved] / added[:, None])
-        )
-
-    def evened(self, theta: Array) -> Array:
-        """Uθ, for one θ and the first set."""
-        return self._with_involved(theta, self.roots[0] @ theta[self.involved])
-
-    def transposed(self, gradient: np.ndarray) -> np.ndarray:
-        """A gradient in Uθ as one in θ."""
-        return self._with_involved(gradient, gradient[self.involved] @ self.roots[0])
-
-    def times(self, mix: Array, ratios: np.ndarray | None) -> Array:
-        """The matrices (sets, terms, terms) from β to Uθ, where θ = ratios · (mix @ β)."""
-        matrices = (namespace(mix).diag(mix) if mix.ndim == 1 else mix)[None]
-        if ratios is not None:
-            matrices = ratios[..., None] * matrices
-        evened = self.roots @ matrices[:, self.involved]
-        return self._with_involved(matrices, evened, axis=1)
-
-    def _with_involved(self, whole: Array, part: Array, axis: int = 0) -> Array:
-        at = (slice(None),) * axis + (self.involved,)
-        if not isinstance(whole, np.ndarray):
-            return whole.at[at].set(part)
-        whole = whole.copy()
-        whole[at] = part
-        return whole
-
-
-def require_room(features: Features) -> None:
-    """Refuse one λ for all terms where U would be too large to hold."""
-    size = len(features.terms)
-    if size > plan.MOST_TERMS_WITH_LEVELS and any(len(s) > 1 for s in features.columns.spans):
-        raise ValueError(
-            f"one lam treats all levels of a text column alike for up to"
-            f" {plan.MOST_TERMS_WITH_LEVELS:,} terms, not {size:,}; give a lam for each term"
-        )
-
-
-def _roots(C: np.ndarray) -> np.ndarray:
-    """The upper triangular U with UᵀU = (I + CCᵀ)⁻¹, for each set."""
-    transposed = C.swapaxes(1, 2)
-    inner = np.eye(C.shape[2]) + transposed @ C  # by Woodbury's identity, as C has few columns
-    inverse = np.eye(C.shape[1]) - C @ np.linalg.solve(inner, transposed)
-    return np.linalg.cholesky(inverse, upper=True)
+    def rescaled(
+        self, rows: Rows, scale: str, raw_terms: np.ndarray, sizes: np.ndarray, ratios: np.ndarray
+    ) -> Evening:
+        """Where each set of rows divides its terms by `sizes`, which are J's own times `ratios`,
+        and the added terms likewise. `raw_terms` is over x."""
+        added_sizes = scaling.statistics(rows, scale, times(raw_terms, self.added.T).T)[1]
+        C = (self.is_penalised * sizes)[..., None] * self.added / added_sizes[:, None]
+        return Evening.of(C, ratios)

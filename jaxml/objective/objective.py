@@ -13,18 +13,19 @@ from jaxml import costs, formulas
 from jaxml.columns import indexes, inputs
 from jaxml.columns.features import Features
 from jaxml.models import custom
-from jaxml.models.family import Family, HandFormula
+from jaxml.models.family import Family
 from jaxml.objective import replacements
 from jaxml.objective.batch import Batch
 from jaxml.objective.coordinates import Coordinates
-from jaxml.objective.levels import Levels
+from jaxml.objective.levels import Evening
 from jaxml.objective.originals import Originals
 from jaxml.objective.penalty import Penalty
+from jaxml.objective.targets import Classes
 from jaxml.results.model import Model
 from jaxml.rows.block import Block
 from jaxml.rows.rows import Rows
 from jaxml.runtime import devices, hosts
-from jaxml.runtime.arrays import Array, namespace
+from jaxml.runtime.arrays import Array, each_class, namespace
 from jaxml.runtime.precision import precise
 
 jax.tree_util.register_dataclass(
@@ -35,9 +36,9 @@ jax.tree_util.register_dataclass(
 @jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Objective:
-    """J(θ) = (1/m) [Σ w·loss(θᵀx, y) + (λ/2) Σ_{j≥1} θⱼ²], as an immutable pytree.
+    """J(θ) = (1/m) [Σ w·loss(θᵀx, y) + Σ_{j≥1} (λθⱼ²/2 + l1·|θⱼ|)], as an immutable pytree.
 
-    `jaxml.linear`, `jaxml.logistic` and `jaxml.custom` build one.
+    `jaxml.linear`, `logistic`, `softmax`, `poisson` and `custom` build one.
     """
 
     family: Family
@@ -45,11 +46,12 @@ class Objective:
     present: np.ndarray  # which of the caller's rows had a weight, and so are in `rows`
     mass: Array  # m = Σw, of shape ()
     lam: Array  # one λ, or one for each term but the intercept
+    l1: Array | None  # likewise; None for zero
     features: Features
     coordinates: Coordinates
     originals: Originals
     scale: str | None
-    classes: tuple[Any, Any] | None
+    classes: Classes | None
     row_orders: tuple[indexes.RowOrder, ...]  # of the pandas objects that it was built from
 
     def __call__(self, theta: ArrayLike) -> jax.Array:
@@ -58,36 +60,40 @@ class Objective:
         point = self._shaped(jnp.asarray(theta))
         rows, to_basis = self.rows.resident(), jax.tree.map(fresh, self.coordinates.to_basis)
         with jax.default_matmul_precision("highest"):  # not TF32
-            z = rows.x @ to_basis(point)
-        loss = self.family.loss.on_rows(rows.w)
-        penalised = point if self.levels is None else jax.tree.map(fresh, self.levels).evened(point)
-        return costs.cost(loss, z, rows.y, rows.w, penalised, self.penalties, fresh(self.mass))
+            z = rows.block().z(to_basis(point)[None, None])
+            evened = evened_theta(jax.tree.map(fresh, self.evening), point)
+        loss, m = self.family.loss.on_rows(rows.w), fresh(self.mass)
+        cost = costs.cost(loss, z, rows.y, rows.w, evened, each_class(self.penalties, point), m)
+        if self.l1_penalties is None:
+            return cost
+        return cost + costs.l1_cost(point, each_class(self.l1_penalties, point), m)
 
     @precise()
     def formula(self, theta: ArrayLike) -> np.ndarray:
-        """The hand-derived gradient at θ, in NumPy: (1/m) Σ w (h − y) x + (λ/m) θ."""
+        """The hand-derived gradient at θ, in NumPy: (1/m) [Σ w (h − y) x + λθ + l1·sign θ]."""
         point = self._shaped(inputs.numbers("theta", theta).astype(float))
         if self.family.hand_slope is None:
             raise ValueError("this cost has no formula; give jaxml.custom its derivative=")
         to_basis = self.coordinates.to_basis
-        sums = self.rows.on_host().reduce(_hand_sums, self.family.hand_slope, to_basis(point))
-        if self.levels is None:
-            of_penalty = formulas.penalty_gradient(point, self.penalties, self.mass)
-        else:
-            of_penalty = formulas.penalty_gradient(
-                self.levels.evened(point), self.penalties, self.mass
-            )
-            of_penalty = self.levels.transposed(of_penalty)
-        return to_basis.transposed(sums) / self.mass + of_penalty
+        beta, m = to_basis(point)[None, None], self.mass
+        sums = self.rows.on_host().reduce(_hand_sums, self.family, beta).ravel()
+        evening, lam = self.evening, each_class(self.penalties, point)
+        of_penalty = formulas.penalty_gradient(evened_theta(evening, point), lam, m)
+        if evening is not None:
+            of_penalty = evened_theta(evening.transposed(), of_penalty)
+        if self.l1_penalties is not None:
+            of_penalty += formulas.l1_gradient(point, each_class(self.l1_penalties, point), m)
+        return to_basis.transposed(sums) / m + of_penalty
 
     def replace(
         self,
         *,
         lam: ArrayLike | None = None,
+        l1: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         y: ArrayLike | None = None,
     ) -> "Objective":
-        """The same cost with another λ, other weights or other targets. Each may be traced.
+        """The same cost with other penalties, other weights or other targets. Each may be traced.
 
         `weights` and `y` have one value for each row of X. The terms are shared, and keep their
         scaling. This is the influence of each row on θ:
@@ -100,9 +106,13 @@ class Objective:
         with hosts.together(self.rows.place) as shared:
             indexes.require_same_order(self.row_orders, y=y, weights=weights)
             if lam is not None:
-                changes["lam"] = shared["lam"] = replacements.checked_lam(lam, self.features)
+                changes["lam"] = shared["lam"] = replacements.checked_penalty(
+                    "lam", lam, self.features
+                )
+            if l1 is not None:
+                changes["l1"] = shared["l1"] = replacements.checked_l1(l1, self.features)
             if y is not None:
-                new_y = replacements.padded_y(y, self.classes, self.present, padded)
+                new_y = replacements.padded_y(self.family, y, self.classes, self.present, padded)
             if weights is not None:
                 new_w = replacements.padded_weights(weights, self.present, padded)
         if new_w is not None:
@@ -112,26 +122,51 @@ class Objective:
         return replace(self, **changes)
 
     @property
-    def size(self) -> int:
-        """The length of θ."""
+    def terms(self) -> int:
+        """How many terms there are, the intercept among them."""
         return self.rows.terms
+
+    @property
+    def size(self) -> int:
+        """The length of θ, which for softmax holds the terms class by class."""
+        return self.family.loss.columns * self.terms
+
+    @property
+    def coefficient_shape(self) -> tuple[int, ...]:
+        return (self.terms,) if self.size == self.terms else (self.family.loss.columns, self.terms)
 
     @property
     def names(self) -> tuple[str, ...]:
         """The name of each entry of θ."""
-        return self.features.names
+        terms = self.features.names
+        if self.classes is None or self.size == self.terms:
+            return terms
+        return tuple(f"{label}: {term}" for label in self.classes for term in terms)
+
+    @property
+    def has_l1(self) -> bool:
+        return self.l1 is not None
 
     @property
     def penalties(self) -> Array:
-        """λⱼ for each entry of θ: zero for the intercept."""
-        xp, spared = namespace(self.lam), int(self.features.intercept)
-        each = self.lam * xp.ones(self.size - spared, self.lam.dtype)
+        """λⱼ for each term: zero for the intercept."""
+        return self._for_each_term(self.lam)
+
+    @property
+    def l1_penalties(self) -> Array | None:
+        """l1ⱼ likewise."""
+        return None if self.l1 is None else self._for_each_term(self.l1)
+
+    def _for_each_term(self, strength: Array) -> Array:
+        xp, spared = namespace(strength), int(self.features.intercept)
+        each = strength * xp.ones(self.terms - spared, strength.dtype)
         return xp.concatenate([xp.zeros(spared, each.dtype), each])
 
     @property
-    def levels(self) -> Levels | None:
-        """What makes the penalty treat all levels alike. A λ for each term is taken as it is."""
-        return self.coordinates.levels if self.lam.ndim == 0 else None
+    def evening(self) -> Evening | None:
+        """What makes one λ treat all levels alike. A λ for each term is taken as it is."""
+        levels = self.coordinates.levels
+        return levels.evening if levels is not None and self.lam.ndim == 0 else None
 
     @property
     def device(self) -> str:
@@ -141,27 +176,35 @@ class Objective:
         """J as a batch of one fit."""
         return self.batch_on(self.rows, self.mass.reshape(1, 1), self.penalties[None, None])
 
-    def batch_on(self, rows: Rows, mass: Array, lam: Array, *, rescale: bool = False) -> Batch:
-        """J's model on other sets of its rows, of `mass` (sets, 1), with λ (sets, variants, size).
+    def batch_on(
+        self, rows: Rows, mass: Array, lam: Array, l1: Array | None = None, *, rescale: bool = False
+    ) -> Batch:
+        """J's model on other sets of its rows, of `mass` (sets, 1), with λ (sets, variants, terms).
 
-        With `rescale` each set learns its own scaling, which changes only its penalty.
+        `l1` broadcasts against λ, and is J's own by default. With `rescale` each set learns its
+        own scaling, which changes only its penalty.
         """
-        coordinates, levels, mix = self.coordinates, self.levels, self.coordinates.to_theta.mix
-        is_penalised = not isinstance(lam, np.ndarray) or lam.any()
-        scale = self.scale if rescale and is_penalised else None
-        ratios = None if scale is None else coordinates.rescaling(rows, scale)
-        if levels is not None and is_penalised:
-            if scale is not None:
-                levels = levels.rescaled(rows, scale, coordinates.raw_terms)
-            to_theta = levels.times(mix, ratios)
-        else:
-            to_theta = mix if mix.ndim == 1 else mix[None]
-            lam = lam if ratios is None else lam * ratios[:, None] ** 2
+        coordinates, l1 = self.coordinates, self.l1_penalties if l1 is None else l1
+        has_ridge = not isinstance(lam, np.ndarray) or lam.any()
+        evening = self.evening if has_ridge else None
+        if l1 is not None:
+            l1 = namespace(l1).broadcast_to(l1, lam.shape)
+        if rescale and self.scale is not None and (has_ridge or l1 is not None):
+            ratios = coordinates.rescaling(rows, self.scale)
+            l1 = None if l1 is None else l1 * ratios[:, None]
+            if evening is None or coordinates.levels is None:
+                lam = lam * ratios[:, None] ** 2
+            else:
+                sizes, raw_terms = ratios * coordinates.scales, coordinates.raw_terms
+                evening = coordinates.levels.rescaled(rows, self.scale, raw_terms, sizes, ratios)
+        to_theta = coordinates.to_theta.mix
         return Batch(
             family=self.family,
             rows=rows,
             mass=mass,
-            penalty=Penalty(lam=lam, mass=mass[..., None], to_theta=to_theta),
+            penalty=Penalty(
+                lam=lam, mass=mass[..., None], to_theta=to_theta, evening=evening, l1=l1
+            ),
             noise=self.coordinates.noise,
             intercept=self.features.intercept,
         )
@@ -172,6 +215,7 @@ class Objective:
             features=self.features,
             beta=beta,
             classes=self.classes,
+            has_offset=self.rows.offset is not None,
             hypothesis=self.family.hypothesis,
         )
 
@@ -181,14 +225,21 @@ class Objective:
         return theta
 
     def __repr__(self) -> str:
-        positive = f", class 1 is {self.classes[1]!r}" if self.classes else ""
+        positive = ""
+        if self.classes:
+            has_one_z = self.size == self.terms
+            positive = (
+                f", class 1 is {self.classes[1]!r}"
+                if has_one_z
+                else f", {len(self.classes)} classes"
+            )
         return f"Cost: {self.family.name}, {self.size} parameters, scale={self.scale!r}{positive}"
 
     def tree_flatten(self) -> tuple[tuple[dict[str, Any]], tuple[Any, ...]]:
         rows = self.rows
-        names = "present", "mass", "lam", "features", "coordinates", "originals"
+        names = "present", "mass", "lam", "l1", "features", "coordinates", "originals"
         children = {name: getattr(self, name) for name in names} | {
-            "rows": (rows.x, rows.y, rows.w)
+            "rows": (rows.x, rows.y, rows.w, rows.offset)
         }
         static = self.family, self.scale, self.classes, self.row_orders, rows.length, rows.place
         return (jax.tree.map(fresh, children),), static
@@ -197,11 +248,16 @@ class Objective:
     def tree_unflatten(cls, static: tuple[Any, ...], children: tuple[Any]) -> "Objective":
         family, scale, classes, row_orders, length, place = static
         fields = dict(children[0])
-        x, y, w = fields.pop("rows")
-        rows = Rows(x=x, y=y, w=w, length=length, place=place)
+        x, y, w, offset = fields.pop("rows")
+        rows = Rows(x=x, y=y, w=w, offset=offset, length=length, place=place)
         return cls(
             family=family, scale=scale, classes=classes, row_orders=row_orders, rows=rows, **fields
         )
+
+
+def evened_theta(evening: Evening | None, theta: Array) -> Array:
+    """One θ, or one gradient under the transpose, as λ acts on it."""
+    return theta if evening is None else evening(theta[None, None])[0, 0]
 
 
 def fresh(leaf: Any) -> Any:
@@ -211,7 +267,7 @@ def fresh(leaf: Any) -> Any:
 
 def require_cost(J: object, tool: str) -> Objective:
     if not isinstance(J, Objective):
-        raise ValueError(f"{tool} needs a cost from jaxml.linear, logistic or custom, not {J!r}")
+        raise ValueError(f"{tool} needs a cost, such as one from jaxml.linear, not {J!r}")
     custom.require_unchanged(J.family)
     return J
 
@@ -219,7 +275,7 @@ def require_cost(J: object, tool: str) -> Objective:
 def concrete(J: object, tool: str) -> Objective:
     """J as the tools need it: float64 NumPy arrays, whatever JAX has done to it since."""
     J = require_cost(J, tool)
-    changeable = J.rows.x, J.rows.y, J.rows.w, J.lam
+    changeable = J.rows.x, J.rows.y, J.rows.w, J.lam, J.lam if J.l1 is None else J.l1
     if all(isinstance(array, np.ndarray) for array in changeable) and J.rows.x.dtype == np.float64:
         return J
     if any(isinstance(array, Tracer) for array in changeable):
@@ -232,7 +288,10 @@ def concrete(J: object, tool: str) -> Objective:
     return jax.tree.map(np.asarray, J)
 
 
-def _hand_sums(block: Block, slope: HandFormula, beta: np.ndarray) -> np.ndarray:
+def _hand_sums(block: Block, family: Family, beta: np.ndarray) -> np.ndarray:
     """Σ w (h − y) x."""
-    errors = np.where(block.w > 0, slope(block.times(beta), block.y), 0.0)
-    return block.sum_of_rows(block.w * errors)
+    assert family.hand_slope is not None
+    z = block.z(beta)
+    # A user's derivative is given flat rows.
+    errors = family.hand_slope(z if z.ndim == 4 else z.ravel(), block.y).reshape(z.shape)
+    return block.sum_of_rows(block.w * family.loss.without_absent(errors, block.w))

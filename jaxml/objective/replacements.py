@@ -9,28 +9,34 @@ from numpy.typing import ArrayLike
 
 from jaxml.columns import inputs
 from jaxml.columns.features import Features
-from jaxml.objective import levels
+from jaxml.models.family import Family
+from jaxml.objective import targets
 from jaxml.runtime.arrays import Array, aligned_zeros
 
 
-def checked_lam(lam: Any, features: Features) -> Array:
+def checked_penalty(name: str, given: Any, features: Features) -> Array:
+    """`lam` or `l1`: one number, or one for each term."""
     count = len(features.terms) - (1 if features.intercept else 0)
-    if isinstance(lam, list | tuple) and any(isinstance(one, Tracer) for one in lam):
-        lam = jnp.array(lam)
-    if isinstance(lam, Tracer):
-        lam = jnp.asarray(lam, float)
+    if isinstance(given, list | tuple) and any(isinstance(one, Tracer) for one in given):
+        given = jnp.array(given)
+    if isinstance(given, Tracer):
+        values = jnp.asarray(given, float)
     else:
-        lam = inputs.finite("lam", inputs.numbers("lam", lam).astype(float))
-        if (lam < 0).any():
-            raise ValueError(f"lam must not be negative, not {lam.min():g}")
-    if lam.shape not in ((), (count,)):
+        values = inputs.finite(name, inputs.numbers(name, given).astype(float))
+        if (values < 0).any():
+            raise ValueError(f"{name} must not be negative, not {values.min():g}")
+    if values.shape not in ((), (count,)):
         raise ValueError(
-            f"lam must be one number, or one for each of the {count} terms (the intercept has"
-            f" none), not shape {lam.shape}"
+            f"{name} must be one number, or one for each of the {count} terms (the intercept has"
+            f" none), not shape {values.shape}"
         )
-    if lam.ndim == 0 and (isinstance(lam, Tracer) or lam > 0):
-        levels.require_room(features)
-    return cast(Array, lam)
+    return cast(Array, values)
+
+
+def checked_l1(l1: Any, features: Features) -> Array | None:
+    """None stands for zero, so that a traced J still knows that it is smooth."""
+    l1 = checked_penalty("l1", l1, features)
+    return None if isinstance(l1, np.ndarray) and not l1.any() else l1
 
 
 def padded_weights(weights: Any, present: Array, padded: int) -> Array:
@@ -48,17 +54,17 @@ def padded_weights(weights: Any, present: Array, padded: int) -> Array:
     return pad(w[present], padded, 0.0)
 
 
-def padded_y(y: Any, classes: tuple[Any, Any] | None, present: Array, padded: int) -> Array:
-    """New targets likewise. A classifier takes its labels, or traced numbers from 0 to 1."""
-    if isinstance(y, Tracer) or isinstance(present, Tracer):
-        if classes is not None and not isinstance(y, Tracer):
-            y = _encoded(inputs.labels("y", y, len(present)), classes)
-        return _traced_padding(_traced("y", y, present), present, padded, 1)
-    if classes is None:
-        values = inputs.vector("y", y, len(present))[present]
-    else:
-        values = _encoded(inputs.labels("y", y, len(present))[present], classes)
-    return pad(values, padded, values[0])
+def padded_y(
+    family: Family, y: Any, classes: targets.Classes | None, present: Array, padded: int
+) -> Array:
+    """New targets likewise. A classifier takes its labels, or traced class numbers."""
+    if not isinstance(y, Tracer):
+        y = targets.checked(family, y, len(present))
+        if not isinstance(present, Tracer):
+            values = targets.encoded(y[present], classes)
+            return pad(values, padded, values[0])
+        y = targets.encoded(y, classes)
+    return _traced_padding(_traced("y", y, present), present, padded, 1)
 
 
 def pad(values: ArrayLike, padded: int, filler: float) -> np.ndarray:
@@ -67,12 +73,6 @@ def pad(values: ArrayLike, padded: int, filler: float) -> np.ndarray:
     out[:count], out[count:] = values, filler
     out.flags.writeable = False
     return out
-
-
-def _encoded(labels: np.ndarray, classes: tuple[Any, Any]) -> np.ndarray:
-    if unknown := [label for label in inputs.some_labels(labels) if label not in classes]:
-        raise ValueError(f"y holds {unknown[0]!r}, not one of J's classes {classes}")
-    return labels == classes[1]
 
 
 def _traced(name: str, values: Any, present: Array) -> Array:

@@ -10,14 +10,14 @@ import numpy as np
 from jaxml import costs
 from jaxml.columns.features import Map
 from jaxml.models.family import Loss
-from jaxml.objective.levels import Levels
-from jaxml.objective.objective import Objective, fresh
+from jaxml.objective.levels import Evening
+from jaxml.objective.objective import Objective, evened_theta, fresh
 from jaxml.objective.plain import PlainFunction
 from jaxml.rows.block import Block
 from jaxml.rows.resident import ResidentRows
 from jaxml.rows.rows import Rows
 from jaxml.runtime import plan, programs
-from jaxml.runtime.arrays import Array
+from jaxml.runtime.arrays import Array, each_class
 
 
 class TracedCost(NamedTuple):
@@ -26,9 +26,10 @@ class TracedCost(NamedTuple):
     loss: Loss
     rows: ResidentRows
     mass: Array
-    lam: Array  # for each entry of θ
+    lam: Array  # for each term
+    l1: Array | None
     to_basis: Map
-    levels: Levels | None
+    evening: Evening | None
 
     @classmethod
     def of(cls, J: Objective, rows: Rows | None = None) -> "TracedCost":
@@ -38,29 +39,31 @@ class TracedCost(NamedTuple):
             rows=(J.rows if rows is None else rows).resident(),
             mass=J.mass.view(),
             lam=J.penalties,
+            l1=J.l1_penalties,
             to_basis=Map(*(part.view() for part in J.coordinates.to_basis)),
-            levels=jax.tree.map(fresh, J.levels),
+            evening=jax.tree.map(fresh, J.evening),
         )
 
     @property
     def work(self) -> int:
         """The multiplications in one pass over the rows."""
-        return self.rows.x.size
+        return self.rows.x.size * self.loss.columns
 
     def times_lam(self, factor: Array) -> "TracedCost":
         return self._replace(lam=factor * self.lam)
 
     def mini_batch(self, index: Array, rows: int) -> "TracedCost":
         """The rows at `index`, weighted up so that their cost is on average that of all `rows`."""
-        x, y, w = self.rows.x[index], self.rows.y[index], self.rows.w[index]
-        return self._replace(rows=replace(self.rows, x=x, y=y, w=w * rows / len(index), mesh=None))
+        taken = self.rows.take(index)
+        return self._replace(rows=replace(taken, w=taken.w * rows / len(index)))
 
     def in_blocks_of(self, numbers: int) -> "TracedCost":
         return self._replace(rows=replace(self.rows, block_numbers=numbers))
 
     def mean_loss(self, theta: Array, runs: int = 1) -> Array:
         """J without its penalty."""
-        return self.rows.reduce(_loss, self.loss, self.to_basis(theta), self.mass, fits=runs)
+        beta, width = self.to_basis(theta), runs * self.loss.columns
+        return self.rows.reduce(_loss, self.loss, beta, self.mass, fits=width)
 
     def value(self, theta: Array, runs: int = 1) -> Array:
         return self.mean_loss(theta, runs) + self._penalty(theta)
@@ -68,13 +71,25 @@ class TracedCost(NamedTuple):
     def value_and_gradient(self, theta: Array, runs: int = 1) -> tuple[Array, Array]:
         """Each block is differentiated as it is read, so that none has to be kept."""
         beta, to_theta = jax.vjp(self.to_basis, theta)
-        loss, in_beta = self.rows.reduce(_loss_and_gradient, self.loss, beta, self.mass, fits=runs)
+        width = runs * self.loss.columns
+        loss, in_beta = self.rows.reduce(_loss_and_gradient, self.loss, beta, self.mass, fits=width)
         penalty, of_penalty = jax.value_and_grad(self._penalty)(theta)
         return loss + penalty, to_theta(in_beta)[0] + of_penalty
 
+    def proximal_step(self, theta: Array, gradient: Array, rate: Array) -> Array:
+        """A step down the smooth part of J, and then one of α·l1/m toward zero that stops there."""
+        assert self.l1 is not None
+        l1 = each_class(self.l1, theta)
+        moved = theta - rate * (gradient - jax.grad(costs.l1_cost)(theta, l1, self.mass))
+        reach = rate * l1 / self.mass
+        return moved - moved.clip(-reach, reach)
+
     def _penalty(self, theta: Array) -> Array:
-        penalised = theta if self.levels is None else self.levels.evened(theta)
-        return (self.lam * costs.ridge(penalised)).sum() / self.mass
+        evened = evened_theta(self.evening, theta)
+        ridge = (each_class(self.lam, theta) * costs.ridge(evened)).sum() / self.mass
+        if self.l1 is None:
+            return ridge
+        return ridge + costs.l1_cost(theta, each_class(self.l1, theta), self.mass)  # pyright: ignore[reportReturnType]
 
 
 def values(target: TracedCost | PlainFunction, points: np.ndarray) -> np.ndarray:
@@ -92,7 +107,9 @@ def _values(target: TracedCost | PlainFunction, points: Array) -> Array:
 
 def _loss(block: Block, loss: Loss, beta: Array, mass: Array) -> Array:
     """This block's share of the mean loss."""
-    losses = loss.on_rows(block.w)(jnp.inner(beta, block.x), jnp.asarray(block.y))
+    z = jnp.inner(beta if loss.columns == 1 else beta.reshape(loss.columns, -1), block.x)
+    z = z if block.offset is None else z + block.offset
+    losses = loss.on_rows(block.w)(z, jnp.asarray(block.y))
     return (block.w * losses).sum() / mass
 
 

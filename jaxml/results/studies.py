@@ -39,6 +39,7 @@ class Validation(_Study):
     best_lam: float
     note: str = ""
     penalty: str = "l2"  # with "l1", `lams` are values of l1
+    errors: np.ndarray | None = None  # the standard error of each `held_out`, over the folds
 
     def _frame(self) -> Frame:
         columns = {"train": self.train, "held_out": self.held_out, "status": self.statuses}

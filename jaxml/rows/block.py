@@ -15,15 +15,30 @@ class Block(NamedTuple):
 
     Many fits are made at once, laid out as (sets, variants): each set has its own weights, or
     even its own rows, and its variants differ in λ. Whatever the sets share lacks their axis.
+    Where β holds a vector for each class, values for the rows have the classes as a first axis.
     """
 
     x: Array  # (rows, terms) or (sets, rows, terms)
     y: Array  # (rows,) or (sets, 1, rows)
     w: Array  # (rows,) or (sets, 1, rows)
+    offset: Array | None = None  # like y
+
+    def z(self, beta: Array) -> Array:
+        """βᵀx + offset."""
+        return self.times(beta) if self.offset is None else self.times(beta) + self.offset
+
+    @property
+    def y_less_offset(self) -> Array:
+        """What βᵀx aims at in least squares."""
+        return self.y if self.offset is None else self.y - self.offset
 
     def times(self, beta: Array) -> Array:
-        """z = βᵀx for each fit and row: (sets, variants, terms) to (sets, variants, rows)."""
-        return _product(beta, self.x.swapaxes(-1, -2))
+        """βᵀx for each fit and row: (sets, variants, terms) to (sets, variants, rows)."""
+        rows, terms = self.x.shape[-2:]
+        if beta.shape[-1] == terms:
+            return _product(beta, self.x.swapaxes(-1, -2))
+        each = self.times(beta.reshape(len(beta), -1, terms))
+        return each.reshape(len(each), beta.shape[1], -1, rows).transpose(2, 0, 1, 3)
 
     def total(self, values: Array) -> Array:
         """Σ w·value for each fit: (sets, variants, rows) to (sets, variants)."""
@@ -35,10 +50,14 @@ class Block(NamedTuple):
 
     def sum_of_rows(self, factors: Array) -> Array:
         """Σ factor·x for each fit: (sets, variants, rows) to (sets, variants, terms)."""
-        return _product(factors, self.x)
+        if factors.ndim < 4:
+            return _product(factors, self.x)
+        return self.sum_of_rows(_as_variants(factors)).reshape(*factors.shape[1:3], -1)
 
     def gram(self, factors: Array) -> Array:
         """Σ factor·xxᵀ for each fit: (sets, variants, rows) to (sets, variants, terms, terms)."""
+        if factors.ndim == 5:
+            return self._gram_of_classes(factors)
         x, fits = self.x, factors.shape[:-1]
         rows, terms = x.shape[-2:]
         if x.ndim == 3:
@@ -51,18 +70,44 @@ class Block(NamedTuple):
             return np.array(grams).reshape(*fits, terms, terms)
         return (x.swapaxes(-1, -2) * factors[..., None, :]) @ x
 
+    def _gram_of_classes(self, factors: Array) -> Array:
+        """One Gram matrix for each pair of classes, laid side by side."""
+        classes, _, sets, variants, _ = factors.shape
+        first, second = np.triu_indices(classes)
+        pair = np.zeros((classes, classes), int)
+        pair[first, second] = pair[second, first] = np.arange(len(first))
+        grams = self.gram(_as_variants(factors[first, second]))
+        terms = grams.shape[-1]
+        blocks = grams.reshape(sets, variants, len(first), terms, terms)[:, :, pair]
+        return blocks.swapaxes(3, 4).reshape(sets, variants, classes * terms, classes * terms)
+
     @property
     def matrix(self) -> Array:
         """x as (rows, terms), in a block of one set."""
         return self.x.reshape(self.x.shape[-2:])
 
     def within(self, span: Array | None) -> "Block":
-        """The block in other coordinates: x @ span."""
-        return self if span is None else self._replace(x=self.x @ span)
+        """The block in other coordinates: x @ span, or if that is flat, x[:, span]."""
+        if span is None:
+            return self
+        return self._replace(x=self.x[..., span] if span.ndim == 1 else self.x @ span)
 
     def absolute(self) -> "Block":
         """The block with |x| for x, whose sums bound the rounding in this one's."""
-        return self._replace(x=abs(self.x))
+        return self._replace(
+            x=abs(self.x), offset=None if self.offset is None else abs(self.offset)
+        )
+
+
+def _as_variants(per_class: Array) -> Array:
+    """(classes, sets, variants, rows) to (sets, variants × classes, rows)."""
+    _, sets, _, rows = per_class.shape
+    return per_class.transpose(1, 2, 0, 3).reshape(sets, -1, rows)
+
+
+def over_classes(values: Array) -> Array:
+    """The sum over the classes' axis, if the values for a batch's rows have one."""
+    return values.sum(0) if values.ndim == 4 else values
 
 
 def _product(per_fit: Array, matrix: Array) -> Array:
@@ -73,10 +118,12 @@ def _product(per_fit: Array, matrix: Array) -> Array:
 
 
 def _gram(x: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    if x.size < plan.NUMPY_BLOCK // 4 or not factors.min() >= 0:
+    sign = 1 if factors.min() >= 0 else -1
+    if x.size < plan.NUMPY_BLOCK // 4 or (sign < 0 and not factors.max() <= 0):
         return (x.T * factors) @ x
-    rooted = x * np.sqrt(factors)[:, None]
-    return rooted.T @ rooted  # BLAS computes only half of a symmetric product
+    rooted = x * np.sqrt(sign * factors)[:, None]
+    gram = rooted.T @ rooted  # BLAS computes only half of a symmetric product
+    return gram if sign > 0 else -gram
 
 
 def row_lengths(x: Array) -> Array:
@@ -84,18 +131,32 @@ def row_lengths(x: Array) -> Array:
     return abs(x).max(-1).clip(1)
 
 
-def assemble(
-    x: Array, y: Array, w: Array, counts: Array | None, basis: Array | None, levelled: bool
-) -> Block:
-    """The block that slices of a source's arrays stand for. `Rows` explains the last three."""
+class Arrays(NamedTuple):
+    """Some rows as a source holds them. `Rows` explains the fields."""
+
+    x: Array
+    y: Array
+    w: Array
+    offset: Array | None
+    counts: Array | None
+
+
+def assemble(arrays: Arrays, basis: Array | None, levelled: bool) -> Block:
+    """The block that a source's arrays stand for."""
+    x, y, w, offset, counts = arrays
     if counts is not None:
         w = w * counts
     if levelled:
         x = x / row_lengths(x)[..., None]
         w = (w > 0).astype(x.dtype)
     if basis is not None:
-        x = x @ basis
-    return Block(x=x, y=y if y.ndim == 1 else y[:, None], w=w if w.ndim == 1 else w[:, None])
+        x = x[..., basis] if basis.ndim == 1 else x @ basis
+    offset = None if offset is None else _for_variants(offset)
+    return Block(x=x, y=_for_variants(y), w=_for_variants(w), offset=offset)
+
+
+def _for_variants(values: Array) -> Array:
+    return values if values.ndim == 1 else values[:, None]
 
 
 # A reduction may start from zeros, so combining with zeros must change nothing.

@@ -44,7 +44,7 @@ def _from_gram(gram: np.ndarray) -> np.ndarray | None:
 
 def _rooted(block: Block, y_centre: float) -> tuple[Array, Array]:
     """√w·x and √w·y."""
-    x, y, w = block.matrix, block.y.ravel() - y_centre, block.w.ravel()
+    x, y, w = block.matrix, block.y_less_offset.ravel() - y_centre, block.w.ravel()
     if isinstance(w, np.ndarray) and (w == 1).all():
         return x, y
     return x * w[:, None] ** 0.5, y * w**0.5

@@ -44,7 +44,9 @@ def compute(
         block, own = rows.block(part), None if values is None else values[:, part]
         if not compiled:
             return [function(block, own, *arguments)]
-        tiled = ResidentRows(x=block.x, y=block.y, w=block.w, block_numbers=plan.CACHED_BLOCK)
+        tiled = ResidentRows(
+            x=block.x, y=block.y, w=block.w, offset=block.offset, block_numbers=plan.CACHED_BLOCK
+        )
         return [np.asarray(programs.call(_compute_resident, how, tiled, own, arguments))]
 
     if compiled and values is None and rows.picked is None:  # equal blocks need only one program
@@ -140,7 +142,7 @@ def _each_block(how: Any, rows: ResidentRows, values: Array | None, arguments: A
     def on_device(share: Block, values: Array | None, arguments: Any) -> Any:
         wanted = rows.block_numbers // (share.x.shape[1] + fits)
         length = replace(rows, x=share.x).block_rows(wanted)
-        blocks = Block(*(array.reshape(-1, length, *array.shape[1:]) for array in share))
+        blocks = jax.tree.map(lambda array: array.reshape(-1, length, *array.shape[1:]), share)
         if values is not None:
             values = values.reshape(len(values), -1, length).swapaxes(0, 1)
         return jax.lax.map(lambda pair: function(*pair, *arguments), (blocks, values))
@@ -150,7 +152,7 @@ def _each_block(how: Any, rows: ResidentRows, values: Array | None, arguments: A
         split = PartitionSpec(ROWS)
         shares = (split, PartitionSpec(None, ROWS), PartitionSpec())
         run = jax.shard_map(run, mesh=rows.mesh, in_specs=shares, out_specs=split, check_vma=False)
-    return run(Block(x=rows.x, y=rows.y, w=rows.w), values, arguments)
+    return run(Block(x=rows.x, y=rows.y, w=rows.w, offset=rows.offset), values, arguments)
 
 
 def _on_every_device(result: Any, rows: ResidentRows) -> Any:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxml.rows.block import Combine, add, assemble
+from jaxml.rows.block import Arrays, Block, Combine, add, assemble
 from jaxml.runtime.arrays import Array
 from jaxml.runtime.devices import ROWS
 
@@ -24,6 +24,7 @@ class ResidentRows:
     x: Array
     y: Array
     w: Array
+    offset: Array | None = None
     counts: Array | None = None
     basis: Array | None = None
     levelled: bool = field(default=False, metadata={"static": True})
@@ -34,7 +35,16 @@ class ResidentRows:
 
     @property
     def terms(self) -> int:
-        return self.x.shape[-1] if self.basis is None else self.basis.shape[1]
+        return self.x.shape[-1] if self.basis is None else self.basis.shape[-1]
+
+    def block(self) -> Block:
+        """All the rows as one block."""
+        return assemble(self._arrays(), self.basis, self.levelled)
+
+    def take(self, index: Array) -> "ResidentRows":
+        """The rows at `index`, on one device."""
+        x, y, w, offset = jax.tree.map(lambda a: a[index], (self.x, self.y, self.w, self.offset))
+        return replace(self, x=x, y=y, w=w, offset=offset, mesh=None)
 
     def level(self) -> "ResidentRows":
         return replace(self, levelled=True)
@@ -48,6 +58,7 @@ class ResidentRows:
         *arguments: Any,
         fits: int = 1,
         combine: Combine = add,
+        compiled: bool = True,
     ) -> Result:
         """`Rows.reduce`, traceable: a scan over each device's blocks, and then one exchange."""
 
@@ -65,28 +76,32 @@ class ResidentRows:
         whole, split = PartitionSpec(), PartitionSpec(ROWS)
         counts = None if self.counts is None else PartitionSpec(None, ROWS)
         basis = None if self.basis is None else whole
-        shares = replace(self, x=split, y=split, w=split, counts=counts, basis=basis)
+        offset = None if self.offset is None else split
+        shares = replace(self, x=split, y=split, w=split, offset=offset, counts=counts, basis=basis)
         spread = jax.shard_map(
             on_device, mesh=self.mesh, in_specs=(shares, whole), out_specs=whole, check_vma=False
         )
         return spread(self, arguments)
 
+    def _arrays(self) -> Arrays:
+        return Arrays(x=self.x, y=self.y, w=self.w, offset=self.offset, counts=self.counts)
+
     def _scan(
         self, function: Callable[..., Result], arguments: Any, fits: int, combine: Combine
     ) -> Result:
-        def on_block(arrays: tuple[Array, Array, Array, Array | None]) -> Result:
-            return function(assemble(*arrays, self.basis, self.levelled), *arguments)
+        def on_block(arrays: Arrays) -> Result:
+            return function(assemble(arrays, self.basis, self.levelled), *arguments)
 
         rows, terms = self.x.shape[-2:]
         length = self.block_rows(self.block_numbers // (terms + fits))
         if length == rows:
-            return on_block((self.x, self.y, self.w, self.counts))
+            return on_block(self._arrays())
 
-        x = self.x.reshape(-1, length, terms)
-        counts = self.counts
-        if counts is not None:
-            counts = counts.reshape(len(counts), -1, length).swapaxes(0, 1)
-        blocks = (x, self.y.reshape(-1, length), self.w.reshape(-1, length), counts)
+        arrays = self._arrays()._replace(counts=None)
+        blocks = jax.tree.map(lambda a: a.reshape(-1, length, *a.shape[1:]), arrays)
+        if self.counts is not None:
+            counts = self.counts.reshape(len(self.counts), -1, length).swapaxes(0, 1)
+            blocks = blocks._replace(counts=counts)
         traced = jax.jit(on_block)  # so that the shapes and the loop share one trace
         first = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), blocks)
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(traced, first))

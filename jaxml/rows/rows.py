@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxml.rows.block import Block, Combine, add, assemble
+from jaxml.rows.block import Arrays, Block, Combine, add, assemble
 from jaxml.rows.resident import ResidentRows
 from jaxml.runtime import devices, hosts, plan, programs, threads
 from jaxml.runtime.arrays import Array
@@ -30,24 +30,27 @@ class Rows:
     x: np.ndarray  # (padded, terms), or (sets, padded, terms) if each set has rows of its own
     y: np.ndarray  # (padded,) or (sets, padded)
     w: np.ndarray  # likewise; zero in the padding
+    offset: np.ndarray | None = None  # like y: added to z
     length: int  # the rows before the padding, or those that are picked
     place: Place = None
     by_numpy: bool = False  # passes stay on the host, whatever the place
     picked: np.ndarray | None = None  # (length,): only these rows
     counts: np.ndarray | None = None  # (sets, padded): how often each set takes each row
-    basis: np.ndarray | None = None  # x is read as x @ basis
+    basis: np.ndarray | None = None  # x is read as x @ basis, or if that is flat as x[:, basis]
     levelled: bool = False  # every row is read at weight 1, and scaled down to entries of 1 at most
     factors: np.ndarray | None = None  # (terms, degree): the leading columns that make each term
     sent: dict[tuple[Any, ...], Any] = field(default_factory=dict)  # the arrays on their devices
 
     @classmethod
-    def on_host_only(cls, x: np.ndarray, y: np.ndarray, w: np.ndarray) -> "Rows":
+    def on_host_only(
+        cls, x: np.ndarray, y: np.ndarray, w: np.ndarray, offset: np.ndarray | None = None
+    ) -> "Rows":
         """A few rows, too few to be worth sending anywhere."""
-        return cls(x=x, y=y, w=w, length=y.shape[-1], by_numpy=True)
+        return cls(x=x, y=y, w=w, offset=offset, length=y.shape[-1], by_numpy=True)
 
     @property
     def terms(self) -> int:
-        return self.x.shape[-1] if self.basis is None else self.basis.shape[1]
+        return self.x.shape[-1] if self.basis is None else self.basis.shape[-1]
 
     @property
     def weights(self) -> np.ndarray:
@@ -119,7 +122,7 @@ class Rows:
     def block(self, rows: slice | None = None) -> Block:
         """Some of this host's rows, by default all, as one block."""
         arrays = self._arrays(slice(0, self.length) if rows is None else rows)
-        return assemble(*arrays, self.basis, self.levelled)
+        return assemble(arrays, self.basis, self.levelled)
 
     def masses(self) -> np.ndarray:
         """m = Σw for each set, as a column."""
@@ -127,9 +130,10 @@ class Rows:
         return np.reshape(self.reduce(_total_weight, fits=sets), (-1, 1))
 
     def typical_y(self) -> float:
-        """The median of a few targets, the same on every host."""
+        """The median of a few targets less their offsets, the same on every host."""
         some = slice(0, self.length, max(self.length // 31, 1))
-        y = self.y[..., some] if self.picked is None else self.y[..., self.picked[some]]
+        index = some if self.picked is None else self.picked[some]
+        y = self.y[..., index] - (0 if self.offset is None else self.offset[..., index])
         return hosts.gather(float(np.sort(y, axis=None)[y.size // 2]), self.place)[0]
 
     def on_host(self) -> "Rows":
@@ -156,14 +160,22 @@ class Rows:
 
     def within(self, basis: np.ndarray) -> "Rows":
         """The rows in other coordinates: x @ basis."""
-        if self.basis is not None:
-            basis = self.basis @ basis
-        return replace(self, basis=basis)
+        if self.basis is None:
+            return replace(self, basis=basis)
+        if self.basis.ndim == 2:
+            return replace(self, basis=self.basis @ basis)
+        whole = np.zeros((self.x.shape[-1], basis.shape[1]))
+        whole[self.basis] = basis
+        return replace(self, basis=whole)
+
+    def keeping(self, terms: np.ndarray) -> "Rows":
+        """Only those columns of x."""
+        return replace(self, basis=terms if self.basis is None else self.basis[..., terms])
 
     def written_out(self) -> "Rows":
         """A copy on the host with its basis multiplied out, for rows that many passes will read."""
         copy = self._copied()
-        return copy if self.basis is None else replace(copy, x=copy.x @ self.basis, basis=None)
+        return copy if self.basis is None else replace(copy, x=copy.block().x, basis=None)
 
     def level(self) -> "Rows":
         """The rows without their weights and lengths, on which rank and separation do not depend.
@@ -172,7 +184,9 @@ class Rows:
 
     def of_sets(self, sets: slice) -> "Rows":
         if self.is_stacked:
-            return replace(self, x=self.x[sets], y=self.y[sets], w=self.w[sets], sent={})
+            x, y, w = self.x[sets], self.y[sets], self.w[sets]
+            offset = None if self.offset is None else self.offset[sets]
+            return replace(self, x=x, y=y, w=w, offset=offset, sent={})
         return self if self.counts is None else replace(self, counts=self.counts[sets])
 
     def take(self, index: np.ndarray) -> "Rows":
@@ -182,7 +196,9 @@ class Rows:
         return replace(self, picked=index, length=len(index))
 
     def for_many_passes(self) -> "Rows":
-        """Rows that were taken: copied once if they are few, else gathered in each pass."""
+        """Rows or columns that were taken: copied once if they are few, else in each pass."""
+        if self.is_on_host and not self.levelled and plan.worth_copying(self.length, self.terms):
+            return self.written_out()
         if self.is_on_host and plan.worth_copying(self.length, self.x.shape[-1]):
             return self._copied()
         return self
@@ -201,7 +217,8 @@ class Rows:
         sets, length = index.shape
         x = np.empty((sets, self.terms, length)).swapaxes(1, 2)  # NumPy likes long inner loops
         x[...] = self.x.take(index, 0)
-        stacked = Rows.on_host_only(x, self.y[index], self.w[index] * used)
+        offset = None if self.offset is None else self.offset[index]
+        stacked = Rows.on_host_only(x, self.y[index], self.w[index] * used, offset)
         if self.is_on_host or devices.mesh_of(self.place):
             return stacked
         stacked = replace(stacked, place=self.place, by_numpy=False)
@@ -220,6 +237,7 @@ class Rows:
             x=self._sent("x", self.x),
             y=self._sent("y", self.y),
             w=self._sent("w", self.w),
+            offset=None if self.offset is None else self._sent("offset", self.offset),
             counts=None if counts is None else self._sent_counts(counts),
             basis=self.basis,
             levelled=self.levelled,
@@ -227,17 +245,23 @@ class Rows:
             block_numbers=devices.block_numbers(self.place),
         )
 
-    def _arrays(self, rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
-        if self.picked is None:
-            counts = None if self.counts is None else self.counts[:, rows]
-            return self.x[..., rows, :], self.y[..., rows], self.w[..., rows], counts
-        index = self.picked[rows]
-        counts = None if self.counts is None else self.counts.take(index, 1)
-        return self.x.take(index, -2), self.y.take(index, -1), self.w.take(index, -1), counts
+    def _arrays(self, rows: slice) -> Arrays:
+        index = rows if self.picked is None else self.picked[rows]
+
+        def part(array: np.ndarray) -> np.ndarray:
+            return array[..., index] if isinstance(index, slice) else array.take(index, -1)
+
+        return Arrays(
+            x=self.x[..., index, :] if isinstance(index, slice) else self.x.take(index, -2),
+            y=part(self.y),
+            w=part(self.w),
+            offset=None if self.offset is None else part(self.offset),
+            counts=None if self.counts is None else part(self.counts),
+        )
 
     def _copied(self) -> "Rows":
-        x, y, w, counts = self._arrays(slice(0, self.length))
-        return replace(self, x=x, y=y, w=w, counts=counts, picked=None, by_numpy=True, sent={})
+        arrays = self._arrays(slice(0, self.length))
+        return replace(self, **arrays._asdict(), picked=None, by_numpy=True, sent={})
 
     @property
     def _is_padded(self) -> bool:
@@ -247,12 +271,8 @@ class Rows:
 
     def _in_place(self, rows: slice) -> ResidentRows:
         """A stretch of the host's arrays, for a compiled pass in blocks that fit a core's cache."""
-        x, y, w, counts = self._arrays(rows)
         return ResidentRows(
-            x=x,
-            y=y,
-            w=w,
-            counts=counts,
+            **self._arrays(rows)._asdict(),
             basis=self.basis,
             levelled=self.levelled,
             block_numbers=plan.lane_block_numbers(),

@@ -11,11 +11,11 @@ SCALES = (None, "range", "std")
 
 
 def statistics(
-    rows: Rows, scale: str, mix: np.ndarray | None = None
+    rows: Rows, scale: str, mix: np.ndarray | None = None, constant: float = 1.0
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each set, the mean of x and the range or standard deviation of the terms x @ mix.
 
-    A flat `mix` is a diagonal. A constant term gets 1, so that it is left undivided.
+    A flat `mix` is a diagonal. A `constant` term gets 1 by default, to be left undivided.
     """
     mix = np.ones(rows.terms) if mix is None else mix
     masses = rows.masses()
@@ -31,7 +31,7 @@ def statistics(
     if matrix is None:
         sizes = sizes * mix
     rounding = 32 * EPS * times(abs(mix).T, abs(means))
-    return means, np.where(sizes > rounding, sizes, 1.0)
+    return means, np.where(sizes > rounding, sizes, constant)
 
 
 def _weights(block: Block) -> Array:

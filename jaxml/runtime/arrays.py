@@ -34,6 +34,20 @@ def plus_diagonal(matrices: Array, entries: Array) -> Array:
     return matrices + entries[..., None] * np.eye(matrices.shape[-1], dtype=matrices.dtype)
 
 
+def solve(matrices: Array, vectors: Array) -> Array:
+    """matrix⁻¹ vector for each; NaN if one is exactly singular, as JAX would give."""
+    try:
+        return namespace(matrices).linalg.solve(matrices, vectors[..., None])[..., 0]
+    except np.linalg.LinAlgError:
+        return np.full_like(vectors, np.nan)
+
+
+def each_class(per_term: Array, like: Array) -> Array:
+    """Values for each term, repeated for each class in the last axis of `like`."""
+    classes = like.shape[-1] // max(per_term.shape[-1], 1)
+    return per_term if classes <= 1 else namespace(per_term).tile(per_term, classes)
+
+
 def scattered(size: int) -> np.ndarray:
     """Fixed numbers between −1 and 1 that are as good as random, and need no generator."""
     return np.sin(1.0 + 2.4 * np.arange(size))

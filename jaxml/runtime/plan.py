@@ -12,7 +12,7 @@ from jaxml.runtime import machine
 
 # Limits. Input past one is refused.
 MOST_PARAMETERS = 20_000  # of a Hessian: 3.2 GB, and the solver holds several
-MOST_TERMS_WITH_LEVELS = 10_000  # where one λ treats all levels alike, by a dense matrix
+MOST_CLASSES = 1000  # of a softmax, whose curvature holds their square for each row
 MOST_COEFFICIENTS = 2**28  # in the result of a bootstrap
 MOST_RECORDED = 2**30  # numbers in the result of a descent: 8 GB
 
@@ -33,6 +33,15 @@ POINTS_AT_ONCE = 128  # values of θ in one compiled evaluation of J
 CHECKED_ROWS = 1024  # at the cross-check's second point
 
 
+def require_room(size: int) -> None:
+    """Refuse a dense square matrix past the limit."""
+    if size > MOST_PARAMETERS:
+        raise ValueError(
+            f"{size:,} parameters are too many for second-order steps (the limit is"
+            f" {MOST_PARAMETERS:,}); use descend"
+        )
+
+
 def threads() -> int:
     """Beyond eight, threads mostly wait for the interpreter or for memory."""
     return min(machine.cores(), 8)
@@ -45,9 +54,17 @@ def block_rows(terms: int, fits: int = 1) -> int:
     return power_of_two_below(max(rows, fewest))
 
 
-def loss_length(numbers: int) -> int:
-    """How many z the compiled loss takes at a time. Each length is one more program."""
-    return 4096 if numbers <= 16_384 else LONGEST_LOSS
+def loss_length(rows: int, numbers: int = 1) -> int:
+    """How many rows the compiled loss takes at a time, if it holds that many numbers for each.
+    Each length is one more program."""
+    if numbers > 1:
+        return max(power_of_two_below(min(2 * LONGEST_LOSS // numbers, 2048)), 4)
+    return 4096 if rows <= 16_384 else LONGEST_LOSS
+
+
+def worth_sparing_curvature(rows: int, columns: int) -> bool:
+    """Whether a loss of several z repays a second program, for passes that need only slopes."""
+    return columns > 1 and rows * columns**2 > 2**14
 
 
 def padded_rows(rows: int) -> int:
@@ -118,6 +135,16 @@ def worth_keeping_sparse(rows: int, terms: int, stored: int) -> bool:
 def is_wide(rows: int, terms: int) -> bool:
     """Whether to solve in the span of the rows, since a Hessian would dwarf the data."""
     return terms > max(256, 1.5 * rows)
+
+
+def worth_a_working_set(terms: int, columns: int) -> bool:
+    """Whether the lasso should look at a few terms at a time, and take its fits in turn."""
+    return terms > 64 and terms * columns > 256
+
+
+def working_set(in_use: int) -> int:
+    """How many terms it looks at next, if that many are not zero."""
+    return in_use + max(in_use // 2, 32)
 
 
 def fits_at_once(terms: int) -> int:

@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxml.columns.features import times
 from jaxml.objective.batch import Batch
+from jaxml.runtime.arrays import each_class
 from jaxml.solvers import newton, quick, rank
 from jaxml.solvers.newton import Rule
 from jaxml.solvers.rank import Frame
@@ -36,7 +38,7 @@ def proposals(batch: Batch, start: np.ndarray, on_move: OnMove | None = None) ->
         yield from _rounds(batch, start, on_move)
         return
     # Far out along a separating direction J is flat to the last digit, so start afresh.
-    on_rows = _rounds(batch, batch.zeros(), on_move)
+    on_rows = _rounds(batch, batch.first_guess(), on_move)
     if not family.can_run_off:
         yield from on_rows
         return
@@ -48,8 +50,8 @@ def proposals(batch: Batch, start: np.ndarray, on_move: OnMove | None = None) ->
     # Heavy or stray rows may hide a separation, or hold the others back. Levelled rows have the
     # same separating directions, and their minimum is a start that no stray row has swayed.
     rows = batch.rows.level()
-    levelled = beta
-    for proposal in _rounds(batch._replace(rows=rows, mass=rows.masses()), batch.zeros(), None):
+    on_level, levelled = batch._replace(rows=rows, mass=rows.masses()), beta
+    for proposal in _rounds(on_level, on_level.first_guess(), None):
         levelled = proposal.beta
         yield proposal
         if abs(proposal.step).max() <= 1e-6 * abs(levelled).max():
@@ -72,6 +74,7 @@ def _rounds(batch: Batch, beta: np.ndarray, on_move: OnMove | None) -> Iterator[
             return
         if has_ties:
             beta = rank.smallest(beta, of_rows, batch.intercept)
+        beta = batch.centred(beta)
         of_hessian = of_rows if family.is_quadratic else rank.whiten(batch, beta)
         yield Proposal(beta=beta, step=step, frame=of_hessian)
         if family.is_convex:  # another loss's curvature here may say little of where it is going
@@ -94,13 +97,15 @@ def _newton(
     if not span.size:
         return origin, np.zeros_like(origin), batch.evaluate(origin).cost.item()
     evaluate = quick.with_hessians(batch, span)
-    resolution = float(np.linalg.norm(frame.spreads * origin))  # u cannot refine β past its digits
+    # u cannot refine β past its digits.
+    resolution = float(np.linalg.norm(each_class(frame.spreads, origin) * origin))
     rule = Rule(is_convex=batch.family.is_convex, tolerance=tolerance, resolution=resolution)
 
     def note(state: newton.State) -> None:
         if on_move is not None:
-            on_move(state.cost.item(), origin + state.x @ span.T)
+            on_move(state.cost.item(), origin + times(span, state.x))
 
-    start = newton.begin(np.zeros((1, 1, span.shape[1])))
-    state = newton.run(lambda u: evaluate(origin + u @ span.T), start, rule, steps, note)
-    return origin + state.answer @ span.T, np.nan_to_num(state.step @ span.T), state.cost.item()
+    start = newton.begin(np.zeros((1, 1, batch.columns * span.shape[1])))
+    state = newton.run(lambda u: evaluate(origin + times(span, u)), start, rule, steps, note)
+    step = np.nan_to_num(times(span, state.step))
+    return origin + times(span, state.answer), step, state.cost.item()

@@ -15,14 +15,14 @@ from jaxml.runtime.arrays import scattered
 
 def compressed_rows(J: Objective) -> Rows | None:
     """A triangle with the Gram matrix of J's rows, unless those are fewer already."""
-    if J.rows.length <= J.size and J.rows.is_on_host:
+    if J.rows.length <= J.terms and J.rows.is_on_host:
         return None
     return compression.as_rows(compression.compress(J.rows, J.features.intercept))
 
 
 @dataclass(frozen=True, kw_only=True)
 class CurvatureBound:
-    """J's Hessian in θ is at most rootᵀroot plus the penalty's."""
+    """J's Hessian in θ is at most rootᵀroot plus the penalty's, for each class."""
 
     J: Objective
     root: np.ndarray
@@ -57,12 +57,12 @@ class CurvatureBound:
     def _penalty_times(self, v: np.ndarray) -> np.ndarray:
         """The penalty's Hessian in θ, times each row of v."""
         penalty, to_basis = self.J.batch().penalty, self.J.coordinates.to_basis
-        if penalty.is_zero:
+        if not penalty.has_ridge:
             return np.zeros_like(v)
         return to_basis.transposed(penalty.to_beta(penalty.slope(to_basis(v)[None])))[0]
 
     def _eigenvalues(self, times: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        size = self.J.size
+        size = self.J.terms
         if size <= plan.MOST_DENSE_CURVATURE:
             matrix = times(np.eye(size))
             used = np.diag(matrix) > 0

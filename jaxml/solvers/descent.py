@@ -121,9 +121,11 @@ def _step(
         target = problem.sampled.mini_batch(batch, problem.rows)
     target, rate = _own(target, run), run.rate * factor
     cost, gradient = target.value_and_gradient(state.theta, runs)
-    if problem.optimizer is None:
+    memory = state.memory
+    if problem.optimizer is None and isinstance(target, TracedCost) and target.l1 is not None:
+        theta = target.proximal_step(state.theta, gradient, rate)
+    elif problem.optimizer is None:
         theta = jax.tree.map(lambda t, g: t - rate * g, state.theta, gradient)
-        memory = state.memory
     else:
         theta, memory = update(
             problem.optimizer.function(rate, **run.options),

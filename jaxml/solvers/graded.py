@@ -14,12 +14,12 @@ from jaxml.objective.coordinates import graded_qr
 def regraded(batch: Batch) -> tuple[Batch, np.ndarray] | None:
     """One fit over u with β = span @ u, and that span; None if its penalty needs no such care."""
     penalty, first = batch.penalty, int(batch.intercept)
-    if penalty.is_diagonal or penalty.is_zero or penalty.matrix().shape != (batch.terms,) * 2:
+    if not penalty.has_ridge or penalty.to_theta.shape != (batch.terms,) * 2:
         return None
     from scipy.linalg import solve_triangular
 
     identity = np.eye(batch.terms - first)
-    to_basis = solve_triangular(penalty.matrix()[first:, first:], identity, check_finite=False)
+    to_basis = solve_triangular(penalty.to_theta[first:, first:], identity, check_finite=False)
     order = np.argsort(-abs(to_basis).max(0), kind="stable")
     Q, R = graded_qr(to_basis[:, order])
     if not (np.isfinite(R).all() and np.diag(R).all()):
@@ -28,4 +28,4 @@ def regraded(batch: Batch) -> tuple[Batch, np.ndarray] | None:
     span[first:, first:] = Q
     to_theta[first + order, first:] = solve_triangular(R, identity)
     inside = batch.within(span)
-    return inside._replace(penalty=penalty._replace(to_theta=to_theta[None])), span
+    return inside._replace(penalty=penalty._replace(to_theta=to_theta)), span

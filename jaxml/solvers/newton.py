@@ -12,7 +12,8 @@ import numpy as np
 
 from jaxml.objective.batch import Evaluation
 from jaxml.runtime import progress
-from jaxml.runtime.arrays import Array, diagonal, epsilon, namespace, plus_diagonal
+from jaxml.runtime.arrays import Array, diagonal, epsilon, namespace, plus_diagonal, solve
+from jaxml.solvers import lasso
 
 MOST_STALLS = 12
 USUAL_STEPS = 10  # a run that needs more probably has no minimum
@@ -24,6 +25,7 @@ class Rule(NamedTuple):
     is_convex: bool
     tolerance: float | None  # stop once this part of J is all that is left to gain; None for never
     resolution: Array | float = 0.0  # entries of x smaller than this count as zero
+    corners: Array | None = None  # J holds Σ cⱼ|xⱼ|, which its gradient and Hessian leave out
 
 
 class State(NamedTuple):
@@ -139,7 +141,7 @@ def _fall_below_rounding(state: State, trial: Evaluation, expected: Array, rule:
     xp, eps, size = namespace(state.x), epsilon(state.x), abs(state.cost)
     floor, fall = _rounding_floor(state, rule), state.cost - trial.cost
     blur = eps**0.75 * size + 50 * eps * abs(state.first_cost) + xp.sqrt(size * floor) + floor
-    by_slopes = -xp.vecdot(state.gradient + trial.gradient, state.step) / 2
+    by_slopes = _gain((state.gradient + trial.gradient) / 2, state.x, state.step, rule)
     finer = xp.where(expected <= eps**1.5 * size, expected, by_slopes)
     return xp.where((abs(fall) <= blur) & (expected <= blur), finer, fall)
 
@@ -169,8 +171,11 @@ def _plan_step(state: State, last_gain: Array, rule: Rule) -> State:
     curvatures = diagonal(matrix)
     trace = xp.where(curvatures > 0, eps**0.9 * curvatures, eps**0.75)
     matrix = plus_diagonal(matrix, damping[..., None] + trace)
-    step = -scale * solve(matrix, scale * state.gradient)
-    gain = -xp.vecdot(state.gradient, step)
+    if rule.corners is None:
+        step = -scale * solve(matrix, scale * state.gradient)
+    else:
+        step = _lasso_step(state, matrix, scale, rule.corners)
+    gain = _gain(state.gradient, state.x, step, rule)
     state = state._replace(
         step=step, gain=gain, damping=damping, running=xp.isfinite(state.cost + gain)
     )
@@ -196,12 +201,20 @@ def _plan_step(state: State, last_gain: Array, rule: Rule) -> State:
     )
 
 
-def solve(matrices: Array, vectors: Array) -> Array:
-    """matrix⁻¹ vector for each; NaN if one is exactly singular, as JAX would give."""
-    try:
-        return namespace(matrices).linalg.solve(matrices, vectors[..., None])[..., 0]
-    except np.linalg.LinAlgError:
-        return np.full_like(vectors, np.nan)
+def _lasso_step(state: State, matrix: Array, scale: Array, corners: Array) -> Array:
+    x = state.x / scale
+    model = lasso.Model(
+        hessian=matrix, gradient=scale * state.gradient, x=x, corners=scale * corners
+    )
+    goal = lasso.minimum(model)
+    return namespace(x).where(goal == 0, -state.x, scale * (goal - x))  # so that zeros are exact
+
+
+def _gain(gradient: Array, x: Array, step: Array, rule: Rule) -> Array:
+    """How far a step lowers J, if its smooth part has that gradient all the way."""
+    if rule.corners is None:
+        return -namespace(x).vecdot(gradient, step)
+    return -(gradient * step + lasso.rise(rule.corners, x, step)).sum(-1)
 
 
 def _rounding_floor(state: State, rule: Rule) -> Array:

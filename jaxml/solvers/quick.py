@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxml.objective.batch import Batch, Evaluation
-from jaxml.objective.penalty import Penalty
 from jaxml.runtime import plan
+from jaxml.runtime.arrays import Array
 from jaxml.solvers import newton
 from jaxml.solvers.newton import Rule, State
 
@@ -53,13 +53,28 @@ def propose(batch: Batch, start: np.ndarray, on_move: OnMove = None) -> np.ndarr
     finer = _run_updated(larger, rough.answer, rough.hessian, SAMPLE_TOLERANCE).answer
     hessian = larger.hessian(finer).repeat(sets, 0)
     tolerance = _tolerances(batch).updated
-    return _run_updated(batch, finer.repeat(sets, 0), hessian, tolerance, on_move).answer
+    state = _run_updated(batch, finer.repeat(sets, 0), hessian, tolerance, on_move)
+    return batch.centred(state.answer)
 
 
 def exactly(batch: Batch, start: np.ndarray, on_move: OnMove = None) -> np.ndarray:
     """β for each fit, with exact Hessians."""
     state = _run_exactly(batch, start, _tolerances(batch).exact, on_move)
-    return np.where(state.metric > 0, state.answer, 0)  # a term of zeros keeps nothing of its start
+    # A term of zeros keeps nothing of its start.
+    return batch.centred(np.where(state.metric > 0, state.answer, 0))
+
+
+def patiently(batch: Batch, start: np.ndarray, on_move: OnMove = None) -> np.ndarray:
+    """The last way for the lasso, whose corners rule out other coordinates: `exactly`, for as many
+    steps as a stray value needs and to the last digit."""
+    rule = rule_for(batch, start, 1e-24)
+    state = newton.run(with_hessians(batch), newton.begin(start), rule, 300, on_move)
+    return batch.centred(state.answer)
+
+
+def rule_for(batch: Batch, x: Array, tolerance: float) -> Rule:
+    corners = None if batch.penalty.l1 is None else batch.penalty.corners(x)
+    return Rule(is_convex=batch.family.is_convex, tolerance=tolerance, corners=corners)
 
 
 def with_hessians(
@@ -75,9 +90,8 @@ def with_hessians(
 def _run_exactly(
     batch: Batch, start: np.ndarray, tolerance: float, on_move: OnMove = None
 ) -> State:
-    is_convex = batch.family.is_convex
-    most_steps = MOST_STEPS if is_convex else MOST_STEPS_IF_NOT_CONVEX
-    rule = Rule(is_convex=is_convex, tolerance=tolerance)
+    most_steps = MOST_STEPS if batch.family.is_convex else MOST_STEPS_IF_NOT_CONVEX
+    rule = rule_for(batch, start, tolerance)
     return newton.run(with_hessians(batch), newton.begin(start), rule, most_steps, on_move)
 
 
@@ -85,7 +99,7 @@ def _run_updated(
     batch: Batch, start: np.ndarray, hessian: np.ndarray, tolerance: float, on_move: OnMove = None
 ) -> State:
     """With exact gradients, and BFGS updates of the Hessian given."""
-    rule = Rule(is_convex=batch.family.is_convex, tolerance=tolerance)
+    rule = rule_for(batch, start, tolerance)
     return newton.run(batch.evaluate, newton.begin(start, hessian), rule, MOST_STEPS, on_move)
 
 
@@ -100,15 +114,10 @@ def _sample_size(batch: Batch) -> int | None:
     rows = batch.rows
     if batch.family.is_quadratic or rows.is_stacked or not rows.is_on_host:
         return None
-    return plan.solver_sample(rows.length, rows.terms)
+    return plan.solver_sample(rows.length, batch.sampling_terms)
 
 
 def _pooled_sample(batch: Batch, count: int) -> Batch:
     """One set that stands for all: their mean weights on a sample, and their mean penalty."""
-    rows, penalty = batch.rows.sample(count).pooled(), batch.penalty
-    pooled = Penalty(
-        lam=(penalty.lam / penalty.mass).mean(0, keepdims=True),
-        mass=np.ones((1, 1, 1)),
-        to_theta=penalty.to_theta if penalty.is_diagonal else penalty.to_theta[:1],
-    )
-    return batch._replace(rows=rows, mass=rows.masses(), penalty=pooled)
+    rows = batch.rows.sample(count).pooled()
+    return batch._replace(rows=rows, mass=rows.masses(), penalty=batch.penalty.pooled())

@@ -1,16 +1,17 @@
 """Which directions a cost depends on, and coordinates in which it is well conditioned.
 
 The Gram matrix squares the condition number, so this works on the rows themselves, by QR and SVD.
-It takes a batch of one fit, in NumPy or traced.
+It takes a batch of one fit, in NumPy or traced. With classes, one frame serves each of them.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxml.columns.features import by_class
 from jaxml.models.family import Derivatives, Loss
 from jaxml.objective.batch import Batch
-from jaxml.rows.block import Block, triangle
+from jaxml.rows.block import Block, over_classes, triangle
 from jaxml.runtime.arrays import Array, epsilon, namespace
 
 
@@ -24,7 +25,9 @@ class Frame(NamedTuple):
 
 def whiten(batch: Batch, beta: Array | None = None) -> Frame:
     """The frame of the weighted rows or, at a given β, that of the Hessian there."""
-    R = batch.rows.reduce(_triangle, batch.family.loss, beta, combine=triangle)
+    R = batch.rows.reduce(
+        _triangle, batch.family.loss, beta, fits=batch.columns**2, combine=triangle
+    )
     R = R / batch.mass[0, 0] ** 0.5
     xp, identity = namespace(R), np.eye(batch.terms, dtype=R.dtype)
     means, weight = xp.zeros_like(R[0]), 1.0
@@ -86,7 +89,9 @@ def smallest(beta: np.ndarray, frame: Frame, intercept: bool) -> np.ndarray:
         spreads[0] = 0
     standardised = spreads[:, None] * frame.free
     standardised[abs(standardised) < 1e-13] = 0  # rounding, which a stray value's spread inflates
-    return beta - frame.free @ np.linalg.lstsq(standardised, spreads * beta.ravel())[0]
+    each = by_class(beta.ravel(), len(spreads))
+    along = np.linalg.lstsq(standardised, (spreads * each).T)[0]
+    return beta - (frame.free @ along).T.ravel()
 
 
 def firmness(rows: Derivatives, z: Array) -> Array:
@@ -98,9 +103,9 @@ def firmness(rows: Derivatives, z: Array) -> Array:
 def _triangle(block: Block, loss: Loss, beta: Array | None) -> Array:
     weights = block.w
     if beta is not None:
-        z = block.times(beta)
+        z = block.z(beta)
         rows = loss.derivatives(z, block.y, block.w)
-        weights = weights * (abs(rows.curvature) + firmness(rows, z))
+        weights = weights * over_classes(abs(rows.own_curvature) + firmness(rows, z))
     return triangle(block.matrix * weights.reshape(-1, 1) ** 0.5)
 
 

@@ -55,10 +55,23 @@ def _span_of(
 
 
 def _undo_to_theta(batch: Batch, columns: np.ndarray, *, transposed: bool) -> np.ndarray:
-    """T⁻¹ or T⁻ᵀ times the columns, for the triangular T that takes β to θ, intercept aside."""
+    """(UT)⁻¹ or its transpose times the columns, where UT takes β to the θ that λ acts on."""
     first, penalty = int(batch.intercept), batch.penalty
-    if penalty.is_diagonal:
-        return columns / penalty.to_theta[first:, None]
-    from scipy.linalg import solve_triangular
 
-    return solve_triangular(penalty.matrix()[first:, first:], columns, int(transposed))
+    def undo_evening(columns: np.ndarray) -> np.ndarray:
+        if penalty.evening is None:
+            return columns
+        inverse = penalty.evening.inverse()
+        padded = np.pad(columns.T, ((0, 0), (first, 0)))[None]
+        return (inverse.transposed() if transposed else inverse)(padded)[0, :, first:].T
+
+    def undo_triangle(columns: np.ndarray) -> np.ndarray:
+        if penalty.to_theta.ndim == 1:
+            return columns / penalty.to_theta[first:, None]
+        from scipy.linalg import solve_triangular
+
+        return solve_triangular(penalty.to_theta[first:, first:], columns, int(transposed))
+
+    if transposed:
+        return undo_evening(undo_triangle(columns))
+    return undo_triangle(undo_evening(columns))

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from jaxml.columns.features import by_class
 from jaxml.columns.frames import quoted
 from jaxml.objective.coordinates import moved_terms
 from jaxml.objective.objective import Objective
 from jaxml.results.statuses import DIVERGED, SEPARATED
-from jaxml.tools.minima import Ending
+from jaxml.tools.outcomes import Ending
 
 NOT_FINITE = (
     "J or its derivatives are not finite at the starting point. Check the loss and y, or pass"
@@ -20,6 +21,10 @@ BEYOND_ROUNDING = (
     "The minimum lies beyond float64's digits: a few rows are so much larger or heavier than the"
     " rest that those are lost in rounding. Look for stray values in X, or lower degree."
 )
+COLLINEAR_LASSO = (
+    "The terms that the lasso keeps are too nearly collinear for float64, as high powers of years"
+    " are. Centre the columns before taking powers, lower degree, raise l1, or use lam instead."
+)
 
 
 def why(J: Objective, ending: Ending) -> str:
@@ -27,17 +32,24 @@ def why(J: Objective, ending: Ending) -> str:
     if ending.status == DIVERGED:
         return NOT_FINITE
     if ending.status != SEPARATED or ending.separating is None:
+        if J.has_l1 and J.family.is_convex:
+            return COLLINEAR_LASSO
         return BEYOND_ROUNDING if J.family.is_convex else NO_MINIMUM
     terms = _separating_terms(J, ending.separating)
-    if not terms and J.family.has_classes:
+    if not terms and J.classes:
+        held = "hold only one class" if len(J.classes) == 2 else "lack one of the classes"
         return (
-            "No minimum exists: the rows hold only one class, so J keeps falling as the intercept"
-            " grows. No penalty helps; only rows of the other class do."
+            f"No minimum exists: the rows {held}, so J keeps falling as the intercept grows. No"
+            " penalty helps; only rows of the missing class do."
         )
+    if not terms and J.family.has_counts:
+        return "No minimum exists: every count is zero, so J keeps falling with the intercept."
     if not terms:
         return "No minimum exists: every row's loss falls for ever as the intercept moves."
     what = "the classes are separated, wholly or in part, by"
-    if not J.family.has_classes:
+    if J.family.has_counts:
+        what = "some rows have no counts at all, and are set apart by"
+    elif not J.family.has_classes:
         what = "some rows' loss falls for ever along"
     return (
         f"No minimum exists: {what} {quoted(terms, 5)}, so J keeps falling as θ grows."
@@ -58,17 +70,21 @@ def not_unique(ending: Ending, size: int) -> str:
 
 
 def unidentified(J: Objective, ending: Ending) -> np.ndarray:
-    """Which raw coefficients could be anything at this minimum."""
+    """Which raw coefficients could be anything at this minimum, for each term."""
     if ending.untold:  # fewer rows than unpenalised terms
         return J.penalties == 0
     if ending.free is None:
-        return np.zeros(J.size, bool)
+        return np.zeros(J.terms, bool)
     return moved_terms(J.features, ending.free)
 
 
 def _separating_terms(J: Objective, direction: np.ndarray) -> list[str]:
     """Their names, the one that moves z most first."""
     coordinates, first = J.coordinates, int(J.features.intercept)
-    moved = moved_terms(J.features, direction[:, None])
-    shares = abs(coordinates.to_theta(direction)) * coordinates.term_sizes()
-    return [J.names[j] for j in np.argsort(-shares, kind="stable") if moved[j] and j >= first]
+    each = by_class(direction, J.terms)
+    if len(each) > 1:  # a shift of all classes moves nothing
+        each = each[1:] - each[0]
+        each = each[abs(each).max(1) > 1e-8]
+    moved, names = moved_terms(J.features, each.T), J.features.names
+    shares = abs(coordinates.to_theta(each)).max(0) * coordinates.term_sizes()
+    return [names[j] for j in np.argsort(-shares, kind="stable") if moved[j] and j >= first]

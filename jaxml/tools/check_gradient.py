@@ -16,7 +16,7 @@ from jaxml.objective.plain import flat_point
 from jaxml.objective.traced import TracedCost, values
 from jaxml.results.gradient_check import GradientCheck
 from jaxml.runtime import hosts, programs, widening
-from jaxml.runtime.arrays import Array
+from jaxml.runtime.arrays import Array, each_class
 from jaxml.runtime.precision import callers_x64, precise
 
 
@@ -130,7 +130,7 @@ def _cost(J: Objective, formula: Any, theta: Any, autodiff: bool) -> Subject:
         point = flat_point(theta, "theta", J.size)[0]
     if theta is None:
         point = cross_check.seeded_point(J)
-    target, sizes = TracedCost.of(J), J.coordinates.term_sizes()
+    target, sizes = TracedCost.of(J), each_class(J.coordinates.term_sizes(), point)
     parameters = take_apart(point)
     by_hand = rounding = None
     if J.family.hand_slope is not None:

@@ -1,4 +1,4 @@
-"""The calls that build a cost: `linear`, `logistic` and `custom`."""
+"""The calls that build a cost: `linear`, `logistic`, `softmax`, `poisson` and `custom`."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,6 +13,8 @@ from jaxml.models.custom import custom_family
 from jaxml.models.family import HandFormula
 from jaxml.models.linear import LINEAR
 from jaxml.models.logistic import LOGISTIC
+from jaxml.models.poisson import POISSON
+from jaxml.models.softmax import SOFTMAX
 from jaxml.objective.building import build
 from jaxml.objective.objective import Objective
 from jaxml.runtime import hosts
@@ -23,7 +25,9 @@ def linear(
     y: ArrayLike,
     *,
     lam: ArrayLike = 0.0,
+    l1: ArrayLike = 0.0,
     weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
     degree: int = 1,
     scale: str | None = None,
     intercept: bool = True,
@@ -33,11 +37,12 @@ def linear(
 ) -> Objective:
     """The cost of linear regression: J(θ) = (1/m) [Σ w (θᵀx − y)²/2 + (λ/2) Σ_{j≥1} θⱼ²].
 
-    X is (m, n), (m,) or a data frame, and y is (m,). `lam` is λ: one number, or one for each
-    term. `weights` count rows, and m = Σw. `degree` adds all products of the columns up to that
-    degree, and `scale` ("range" or "std") then centres and divides each term. `reference` maps a
-    text column to its level with no term, and `interactions` lists pairs of columns whose products
-    are terms. `mesh` spreads the rows over devices.
+    X is (m, n), (m,), a data frame or a sparse matrix, and y is (m,). `lam` is λ: one number, or
+    one for each term. `l1` likewise adds (l1/m) Σ_{j≥1} |θⱼ|, the lasso. `weights` count rows, and
+    m = Σw. `offset` is added to each row's z = θᵀx. `degree` adds all products of the columns up
+    to that degree, and `scale` ("range" or "std") then centres and divides each term. `reference`
+    maps a text column to its level with no term, and `interactions` lists pairs of columns whose
+    products are terms. `mesh` spreads the rows over devices.
 
     >>> J = jaxml.linear([1, 2, 3], [3, 5, 7])
     >>> float(J([1, 2]))
@@ -48,7 +53,9 @@ def linear(
         X,
         y,
         lam=lam,
+        l1=l1,
         weights=weights,
+        offset=offset,
         degree=degree,
         scale=scale,
         intercept=intercept,
@@ -63,7 +70,9 @@ def logistic(
     y: ArrayLike,
     *,
     lam: ArrayLike = 0.0,
+    l1: ArrayLike = 0.0,
     weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
     degree: int = 1,
     scale: str | None = None,
     intercept: bool = True,
@@ -86,7 +95,9 @@ def logistic(
         X,
         y,
         lam=lam,
+        l1=l1,
         weights=weights,
+        offset=offset,
         degree=degree,
         scale=scale,
         intercept=intercept,
@@ -94,6 +105,88 @@ def logistic(
         interactions=interactions,
         mesh=mesh,
         positive=positive,
+    )
+
+
+def softmax(
+    X: Any,
+    y: ArrayLike,
+    *,
+    lam: ArrayLike = 0.0,
+    l1: ArrayLike = 0.0,
+    weights: ArrayLike | None = None,
+    degree: int = 1,
+    scale: str | None = None,
+    intercept: bool = True,
+    reference: Mapping[Any, Any] | None = None,
+    interactions: Interactions | None = None,
+    mesh: Mesh | None = None,
+) -> Objective:
+    """The cost of softmax regression: a row's loss is −log h_y, with hₖ = exp(zₖ) / Σ exp(z) and
+    zₖ = θₖᵀx for each class k.
+
+    y holds two or more labels, which are sorted into `classes`. θ is flat, class by class, and a
+    fit's `coefficients` are (classes, terms). The options are those of `linear`, but for `offset`.
+
+    >>> J = jaxml.softmax([1, 2, 4, 5, 7, 8], ["a", "a", "b", "b", "c", "c"], lam=0.1)
+    >>> jaxml.fit(J).predict([0, 4.5, 9]).tolist()
+    ['a', 'b', 'c']
+    """
+    return build(
+        SOFTMAX,
+        X,
+        y,
+        lam=lam,
+        l1=l1,
+        weights=weights,
+        degree=degree,
+        scale=scale,
+        intercept=intercept,
+        reference=reference,
+        interactions=interactions,
+        mesh=mesh,
+    )
+
+
+def poisson(
+    X: Any,
+    y: ArrayLike,
+    *,
+    lam: ArrayLike = 0.0,
+    l1: ArrayLike = 0.0,
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    degree: int = 1,
+    scale: str | None = None,
+    intercept: bool = True,
+    reference: Mapping[Any, Any] | None = None,
+    interactions: Interactions | None = None,
+    mesh: Mesh | None = None,
+) -> Objective:
+    """The cost of Poisson regression: a row's loss is h − y log h, where h = eᶻ is its expected
+    count and z = θᵀx + offset.
+
+    y is not negative. For counts over different exposures, pass `offset=np.log(exposure)`.
+    The options are those of `linear`.
+
+    >>> J = jaxml.poisson([0, 0, 1, 1], [1, 3, 6, 10], offset=np.log([1, 1, 2, 2]))
+    >>> np.exp(jaxml.fit(J).coefficients).round(6)
+    array([2., 2.])
+    """
+    return build(
+        POISSON,
+        X,
+        y,
+        lam=lam,
+        l1=l1,
+        weights=weights,
+        offset=offset,
+        degree=degree,
+        scale=scale,
+        intercept=intercept,
+        reference=reference,
+        interactions=interactions,
+        mesh=mesh,
     )
 
 
@@ -105,7 +198,9 @@ def custom(
     derivative: HandFormula | None = None,
     hypothesis: Callable[[np.ndarray], Any] | None = None,
     lam: ArrayLike = 0.0,
+    l1: ArrayLike = 0.0,
     weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
     degree: int = 1,
     scale: str | None = None,
     intercept: bool = True,
@@ -129,7 +224,9 @@ def custom(
         X,
         y,
         lam=lam,
+        l1=l1,
         weights=weights,
+        offset=offset,
         degree=degree,
         scale=scale,
         intercept=intercept,

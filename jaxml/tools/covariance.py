@@ -82,7 +82,7 @@ def _spread(J: Objective, batch: Batch, beta: np.ndarray, sampling: Sampling) ->
     rows = round(float(J.mass)) if sampling.are_counts else J.rows.length
     spare = rows - bread.parameters if rows > bread.parameters else np.nan
     dispersion = 2 * bread.loss / spare if J.family.is_quadratic else 1.0
-    inverse, is_penalised = bread.root @ bread.root.T, not batch.penalty.is_zero
+    inverse, is_penalised = bread.root @ bread.root.T, batch.penalty.has_ridge
 
     unknown = bread.flat
     if sampling.errors == "classical":
@@ -145,7 +145,7 @@ def _bread(batch: Batch, beta: np.ndarray, length: int, norms: np.ndarray) -> _B
     """H over the basis if that costs few digits, and otherwise in coordinates from QR and SVD."""
     terms, lam = batch.rows.terms, batch.penalty.lam[0, 0]
     is_all_penalised = np.count_nonzero(lam == 0) <= beta.size // terms * batch.intercept
-    if plan.is_wide(length, terms) and (is_all_penalised or batch.penalty.is_zero):
+    if plan.is_wide(length, terms) and (is_all_penalised or not batch.penalty.has_ridge):
         return _wide_bread(batch, beta)
     bread = _bread_within(batch, beta, None, np.zeros((terms, 0)))
     # A column that is only rounding in X can look sound here.
@@ -160,7 +160,7 @@ def _wide_bread(batch: Batch, beta: np.ndarray) -> _Bread:
     span = wide.row_span(batch)
     span = span @ rank.whiten(batch.within(span)).span
     terms, width = span.shape
-    if not batch.penalty.is_zero:  # which fixes every other direction too
+    if batch.penalty.has_ridge:  # which fixes every other direction too
         bread = _bread_within(batch, beta, span, np.zeros((terms, 0)))
         return bread._replace(parameters=bread.parameters // width * terms)
     x, probes = batch.rows.block().matrix, np.random.default_rng(0).normal(size=(terms, PROBES))

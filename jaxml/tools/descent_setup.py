@@ -219,8 +219,11 @@ def _function_problem(
 
 
 def _held_out_cost(J: Objective, held_out: Tree) -> Objective:
-    if not isinstance(held_out, tuple | list) or len(held_out) != 2:
+    parts = len(held_out) if isinstance(held_out, tuple | list) else None
+    if J.rows.offset is None and parts != 2:
         raise ValueError("held_out for a cost must be a pair (X, y)")
+    if J.rows.offset is not None and (parts != 3 or held_out[2] is None):
+        raise ValueError("held_out for a cost with an offset must be (X, y, offset)")
     try:
         return building.on_new_rows(J, *held_out)
     except ValueError as error:

@@ -100,7 +100,7 @@ def _curves(descents: Descents, settings: Settings, history: History) -> Curves:
 
 def _rounding(J: Objective, theta: np.ndarray, cost: np.ndarray | float) -> np.ndarray:
     """What rounding in z = θᵀx does to a cost."""
-    in_z = 3e-15 * abs(J.coordinates.to_basis(theta)) @ J.coordinates.norms
+    in_z = 3e-15 * J.coordinates.z_size(J.coordinates.to_basis(theta))
     return in_z * (in_z + np.sqrt(abs(cost)))
 
 
@@ -121,7 +121,13 @@ def _find_shared_minima(
         squared_slopes = np.sum(history.gradient[runs] ** 2, axis=1)
         least_left = squared_slopes * (variant.bound.stable_rate or 0) / 4  # ‖∇J‖² / 2L
         is_close = least_left <= 2 * curves.blur[runs]
-        if is_close.any() or curves.ripples or _may_be_separated(variant.J.batch()):
+        # At the lasso's corners, a steep gradient does not show that much is left.
+        if (
+            is_close.any()
+            or variant.J.has_l1
+            or curves.ripples
+            or _may_be_separated(variant.J.batch())
+        ):
             floors.minimum[runs], floors.is_separated[runs] = _solve(variant, None)
 
 
@@ -153,7 +159,7 @@ def _find_local_minima(
 def _solve(variant: Variant, theta: np.ndarray | None) -> tuple[float, bool]:
     """The certified minimum, or NaN, and whether the rows are separated."""
     J = variant.J
-    if J.size > plan.MOST_PARAMETERS and not plan.is_wide(J.rows.length, J.size):
+    if J.size > plan.MOST_PARAMETERS and not plan.is_wide(J.rows.length, J.terms):
         return np.nan, False
     start = None if theta is None else J.coordinates.to_basis(theta)[None, None]
     ending = minima.solve_one(J.batch()._replace(compressed=variant.compressed), start)
@@ -166,7 +172,7 @@ def _may_be_separated(batch: Batch) -> bool:
     rows = batch.rows
     if not batch.family.can_run_off:
         return False
-    count = plan.solver_sample(rows.length, rows.terms) if rows.is_local else None
+    count = plan.solver_sample(rows.length, batch.sampling_terms) if rows.is_local else None
     if count is None:
         return True
     sample = rows.sample(count)

@@ -12,10 +12,12 @@ from jaxml.results.errors import FitError
 from jaxml.results.fit import Fit
 from jaxml.results.statuses import CONVERGED, DIVERGED, SLOW
 from jaxml.rows.rows import Rows
-from jaxml.runtime import devices, hosts
+from jaxml.runtime import devices, hosts, plan
+from jaxml.runtime.arrays import each_class
 from jaxml.runtime.precision import precise
 from jaxml.solvers.local import local_minimum
 from jaxml.tools import advice, minima
+from jaxml.tools.outcomes import Trail
 
 MOST_PATH_STEPS = 200  # steps in a fit's path
 
@@ -50,7 +52,7 @@ def fit_cost(
 ) -> Fit:
     """`fit` from the β `start`, or with θ held at zero for every term that is not `kept`.
     A study that has `compressed` J's rows already can pass them."""
-    batch, trail = J.batch()._replace(compressed=compressed).with_compression(), minima.Trail()
+    batch, trail = J.batch()._replace(compressed=compressed).with_compression(), Trail()
     if kept is None:
         ending = minima.solve_one(batch, start, trail)
     else:
@@ -59,13 +61,17 @@ def fit_cost(
         trail.out_of(span)
     beta = ending.beta.ravel()
     path = J.coordinates.to_theta(np.array([step for _, step in trail[:-1]] + [beta]))
+    in_use = None if ending.dropped is None else ~ending.dropped.ravel()
     if kept is not None:
-        path[:, ~kept] = 0  # not rounding
+        in_use = each_class(kept, beta)
+        path[:, ~in_use] = 0
+    if in_use is not None:
+        path[-1, ~in_use] = 0  # not rounding
 
     check = None
     if ending.status == CONVERGED:
         solved = batch if ending.was_quick else J.batch()
-        known = ending.by_hand if ending.was_quick and kept is None else None
+        known = ending.by_hand if ending.was_quick else None
         check = cross_check(J, solved, beta[None, None], known)
     elif ending.status == SLOW:
         rule_out_the_formulas(J)
@@ -79,9 +85,9 @@ def fit_cost(
         status=ending.status,
         check=check,
         names=J.names,
-        model=model if kept is None else model.keeping(kept),
+        model=model if in_use is None else model.keeping(in_use),
         device=J.device,
-        note=advice.not_unique(ending, J.size if kept is None else kept.sum()),
+        note=advice.not_unique(ending, J.terms if kept is None else kept.sum()),
     )
     if ending.status != CONVERGED:
         raise FitError(f"{ending.status}: {advice.why(J, ending)}", ending.status, result)
@@ -90,7 +96,7 @@ def fit_cost(
 
 def _fit_function(function: Any, init: Any) -> Fit:
     target, start = plain_function(function, init, "init")
-    minima.require_room(len(start))
+    plan.require_room(len(start))
     found, layout = local_minimum(target, start), target.layout
     result = Fit(
         theta=layout.tree(found.path[-1].copy()),

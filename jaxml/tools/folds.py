@@ -18,7 +18,7 @@ from jaxml.rows.block import triangle
 from jaxml.rows.rows import Rows
 from jaxml.runtime import plan
 from jaxml.tools import advice, studies
-from jaxml.tools.minima import Ending
+from jaxml.tools.outcomes import Ending
 
 BY_GRAVITY = (CONVERGED, SLOW, DIVERGED, SEPARATED)
 
@@ -30,14 +30,16 @@ class Folds:
         self.J, self.held, self.passes = J, held, passes
         self.masses = np.array([J.rows.weights[rows].sum() for rows in held])
 
-    def training(self, lam: np.ndarray) -> Iterator[tuple[slice, Batch]]:
+    def training(
+        self, lam: np.ndarray, l1: np.ndarray | None = None
+    ) -> Iterator[tuple[slice, Batch]]:
         """A few folds at a time, as sets without their own rows, and a variant for each λ."""
         length = self.J.rows.length
         for folds in plan.even_slices(len(self.held), plan.folds_at_once(length)):
             counts = np.ones((folds.stop - folds.start, length), bool)
             for is_used, rows in zip(counts, self.held[folds], strict=True):
                 is_used[rows] = False
-            batch = studies.as_if_alone(self.J, self.J.rows.counted(counts), lam)
+            batch = studies.as_if_alone(self.J, self.J.rows.counted(counts), lam, l1)
             if self._triangles is not None:
                 batch = batch._replace(compressed=compression.as_rows(self._others[folds]))
             yield folds, batch
@@ -45,7 +47,7 @@ class Folds:
     def held_out(self, folds: slice, beta: np.ndarray) -> np.ndarray:
         """The mean loss of each β, (folds, variants, terms), on its fold's own rows."""
         J, losses = self.J, []
-        no_penalty = np.zeros((1, *beta.shape[1:]))
+        no_penalty = np.zeros((1, beta.shape[1], J.terms))
         for fold, own in zip(range(folds.start, folds.stop), beta, strict=True):
             mass = self.masses[fold].reshape(1, 1)
             batch = J.batch_on(J.rows.take(self.held[fold]), mass, no_penalty)
@@ -97,7 +99,10 @@ def shuffled_classes(
 ) -> list[np.ndarray]:
     """The rows of each class in a random order. Without classes, all rows count as one."""
     rows = random.permutation(rows)
-    return [rows[J.rows.targets[rows] == label] for label in (0, 1)] if J.classes else [rows]
+    if J.classes is None:
+        return [rows]
+    numbers = J.rows.targets[rows]
+    return [rows[numbers == number] for number in range(len(J.classes))]
 
 
 def worst(statuses: np.ndarray) -> np.ndarray:

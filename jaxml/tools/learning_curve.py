@@ -76,5 +76,5 @@ def _training_order(J: Objective, held: np.ndarray, random: "np.random.Generator
     classes = shuffled_classes(J, np.delete(np.arange(J.rows.length), held), random)
     if len(classes) == 1:
         return classes[0]
-    places = np.concatenate([np.arange(len(rows)) / len(rows) for rows in classes])
+    places = np.concatenate([np.arange(len(rows)) / max(len(rows), 1) for rows in classes])
     return np.concatenate(classes)[np.argsort(places, kind="stable")]

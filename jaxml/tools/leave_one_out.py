@@ -18,7 +18,7 @@ from jaxml.runtime import plan, threads
 from jaxml.runtime.arrays import Array, namespace
 from jaxml.solvers import rank, wide
 from jaxml.tools import minima, studies
-from jaxml.tools.minima import Ending
+from jaxml.tools.outcomes import Ending
 
 LEAST_SPARE = 1e-6  # below this, 1 − h has lost too many digits
 LEAST_SPARE_IF_WIDE = 1e-10  # with more terms than rows all are small, but accurate for longer too
@@ -32,6 +32,7 @@ class Curve(NamedTuple):
     statuses: np.ndarray
     failures: dict[int, Ending]  # by the position of each λ that failed somewhere
     compressed: Rows | None  # all J's rows, for the final fit
+    errors: np.ndarray | None = None  # of `held_out`, from its spread over the folds
 
 
 class _Leverages(NamedTuple):
@@ -47,6 +48,8 @@ class _Leverages(NamedTuple):
 
 def leave_one_out(J: Objective, lams: np.ndarray) -> Curve:
     """The curve over multiples `lams` of J's own λ, which is 1."""
+    if J.has_l1:
+        raise ValueError("leave-one-out has no closed form under an l1 penalty; give folds a count")
     if J.rows.length < 2:
         raise ValueError("leave-one-out needs at least two rows")
     lam = np.outer(lams, J.penalties)[None]
@@ -130,5 +133,7 @@ def _refitted(J: Objective, lam: np.ndarray, row: int) -> np.ndarray:
 def _closed_form(block: Block, beta: Array, leverages: _Leverages, least_spare: float) -> Array:
     """Σ w (r / (1 − h))² / 2 for each λ; NaN if some 1 − h is too small."""
     where, spare, w = namespace(block.x).where, leverages.spare(block), block.w.ravel()
-    residuals = (block.times(beta)[0] - block.y) / where(spare > least_spare, spare, np.nan)
+    residuals = (block.times(beta)[0] - block.y_less_offset) / where(
+        spare > least_spare, spare, np.nan
+    )
     return residuals**2 @ w / 2

@@ -4,97 +4,32 @@ The quick way goes first, for all fits together. A fit that it does not get cert
 alone, without the shortcuts and then carefully. Only after that is it anything but converged.
 """
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
-
 import numpy as np
 
 from jaxml.checks import by_hand, certificate
 from jaxml.checks.by_hand import ByHand
+from jaxml.columns.features import times
 from jaxml.objective.batch import Batch
 from jaxml.results.statuses import CONVERGED, DIVERGED, SEPARATED, SLOW
 from jaxml.runtime import devices, plan, progress, threads
-from jaxml.solvers import careful, graded, quick, separation, wide
-from jaxml.solvers.newton import State
-
-
-class Ending(NamedTuple):
-    """How one fit ended. Its arrays have a batch's leading axes, (1, 1)."""
-
-    beta: np.ndarray
-    status: str
-    by_hand: ByHand
-    free: np.ndarray | None = None  # directions of β, as columns, that the minimum leaves open
-    separating: np.ndarray | None = None  # a direction along which J falls for ever
-    untold: int = 0  # free directions that are not listed, since there are thousands
-    was_quick: bool = False  # the quick way found it, on compressed rows if there were any
-
-    def out_of(self, span: np.ndarray) -> "Ending":
-        """The ending of a fit over u, in β = span @ u. Its gradient by hand stays in u."""
-        return self._replace(
-            beta=self.beta @ span.T,
-            free=None if self.free is None else span @ self.free,
-            separating=None if self.separating is None else span @ self.separating,
-        )
-
-
-@dataclass
-class Minima:
-    """For each fit of a batch. The mean loss is by hand, and NaN unless it converged."""
-
-    beta: np.ndarray
-    statuses: np.ndarray
-    loss: np.ndarray
-    endings: dict[tuple[int, int], Ending] = field(default_factory=dict)  # of any but plain minima
-
-    @classmethod
-    def before(cls, start: np.ndarray) -> "Minima":
-        """Nothing is solved yet."""
-        shape = start.shape[:2]
-        return cls(
-            beta=start.copy(), statuses=np.full(shape, SLOW, object), loss=np.full(shape, np.nan)
-        )
-
-    def failures(self) -> dict[int, Ending]:
-        """For each variant that failed in some set, one such ending."""
-        return {j: ending for (_, j), ending in self.endings.items() if ending.status != CONVERGED}
-
-    @property
-    def converged(self) -> np.ndarray:
-        return self.statuses == CONVERGED
-
-    def record(self, at: tuple[int, int], ending: Ending) -> None:
-        self.beta[at], self.statuses[at] = ending.beta[0, 0], ending.status
-        self.loss[at] = ending.by_hand.loss.item() if ending.status == CONVERGED else np.nan
-        self.endings[at] = ending
-
-
-class Trail(list[tuple[float, np.ndarray]]):
-    """J and β at each step of the run that a single fit ended with."""
-
-    def note(self, cost: float, beta: np.ndarray) -> None:
-        self.append((cost, beta.ravel()))
-
-    def out_of(self, span: np.ndarray) -> None:
-        """Turn the steps of a run over u into β = span @ u."""
-        self[:] = [(cost, span @ u) for cost, u in self]
-
-    def note_state(self, state: State) -> None:
-        self.note(state.cost.item(), state.x)
+from jaxml.solvers import careful, graded, quick, separation, wide, working_set
+from jaxml.tools.outcomes import Ending, Minima, Trail
 
 
 def solve_one(batch: Batch, start: np.ndarray | None = None, trail: Trail | None = None) -> Ending:
     """The minimum of a batch of one fit."""
-    start = batch.zeros() if start is None else start
-    trail = Trail() if trail is None else trail
-    if _is_wide(batch):
-        return _in_span(batch, wide.row_span(batch), start, trail)
-    require_room(batch.terms)
-    with threads.blas_for(batch.rows.length, batch.terms):
-        ending = _certified(batch, quick.propose(batch, start, trail.note_state))
-        if ending is None:
-            return _go_on(batch, start, trail, quick.takes_shortcut(batch))
-    return ending._replace(was_quick=True)
+    start, trail = _start(batch, start), Trail() if trail is None else trail
+    if batch.penalty.l1 is None:
+        return _solve_one(batch, start, trail)
+    inside, span = batch.over_theta()
+    if span is not None:
+        start = times(batch.penalty.to_theta, start)
+    ending = _solve_one(inside, start, trail)
+    ending = ending._replace(dropped=inside.dropped(ending.beta))
+    if span is None:
+        return ending
+    trail.out_of(span)
+    return ending.out_of(span)
 
 
 def solve(batch: Batch, start: np.ndarray | None = None, *, go_on: bool = True) -> Minima:
@@ -102,23 +37,55 @@ def solve(batch: Batch, start: np.ndarray | None = None, *, go_on: bool = True) 
 
     Without `go_on`, what the quick way does not get certified is left `slow`, for the caller.
     """
-    start = batch.zeros() + (0.0 if start is None else start)
-    minima = Minima.before(start)
-    is_wide = _is_wide(batch)
+    start = _start(batch, start)
+    if batch.penalty.l1 is None:
+        return _solve(batch, start, go_on)
+    inside, span = batch.over_theta()
+    if span is not None:
+        start = times(batch.penalty.to_theta, start)
+    minima = _solve(inside, start, go_on)
+    minima.dropped = inside.dropped(minima.beta)
+    if span is not None:
+        minima.beta = times(span, minima.beta)
+        minima.endings = {at: ending.out_of(span) for at, ending in minima.endings.items()}
+    return minima
+
+
+def _solve_one(batch: Batch, start: np.ndarray, trail: Trail) -> Ending:
+    if _is_wide(batch):
+        return _in_span(batch, wide.row_span(batch), start, trail)
+    with threads.blas_for(batch.rows.length, batch.size):
+        if _has_working_set(batch):
+            beta = working_set.propose(batch, start, quick.propose)
+        else:
+            plan.require_room(batch.size)
+            beta = quick.propose(batch, start, trail.note_state)
+        ending = _certified(batch, beta)
+        if ending is None:
+            return _go_on(batch, start, trail, quick.takes_shortcut(batch))
+    return ending._replace(was_quick=True)
+
+
+def _solve(batch: Batch, start: np.ndarray, go_on: bool) -> Minima:
+    minima, is_wide, is_in_turn = Minima.before(start), _is_wide(batch), _has_working_set(batch)
     with (
         progress.bar(batch.fits, "fits") as bar,
-        threads.blas_for(batch.rows.length * batch.fits, batch.terms),
+        threads.blas_for(batch.rows.length * batch.fits, batch.size),
     ):
-        if not is_wide:
-            require_room(batch.terms)
+        if not (is_wide or is_in_turn):
+            plan.require_room(batch.size)
             for piece in _pieces(batch):
                 _solve_quickly(batch, start, piece, minima)
                 bar.update(int(minima.converged[piece].sum()))
         spans = _Spans()
-        for i, j in np.argwhere(~minima.converged) if go_on else ():
+        for i, j in np.argwhere(~minima.converged) if go_on or is_in_turn else ():
             one, own_start = batch.one(i, j), start[i : i + 1, j : j + 1]
             if is_wide:
                 ending = _in_span(one, spans.of(one, i), own_start, Trail())
+            elif is_in_turn:  # each from the minimum for the penalty before it
+                if j > 0 and minima.statuses[i, j - 1] == CONVERGED:
+                    own_start = minima.beta[i : i + 1, j - 1 : j]
+                ending = _solve_one(one, own_start, Trail())
             else:
                 ending = _go_on(one, own_start, Trail(), quick.takes_shortcut(batch))
             minima.record((i, j), ending)
@@ -126,17 +93,13 @@ def solve(batch: Batch, start: np.ndarray | None = None, *, go_on: bool = True) 
     return minima
 
 
-def require_room(size: int) -> None:
-    if size > plan.MOST_PARAMETERS:
-        raise ValueError(
-            f"{size:,} parameters are too many for second-order steps (the limit is"
-            f" {plan.MOST_PARAMETERS:,}); use descend"
-        )
+def _start(batch: Batch, given: np.ndarray | None) -> np.ndarray:
+    return batch.first_guess() if given is None else batch.centred(batch.zeros() + given)
 
 
 def _pieces(batch: Batch) -> list[tuple[slice, slice]]:
     """Parts of a batch whose Hessians fit in memory."""
-    (sets, variants), most = batch.shape, plan.fits_at_once(batch.terms)
+    (sets, variants), most = batch.shape, plan.fits_at_once(batch.size)
     across = plan.even_slices(variants, most)
     down = plan.even_slices(sets, most // across[0].stop)
     return [(some_sets, some_variants) for some_sets in down for some_variants in across]
@@ -154,23 +117,31 @@ def _solve_quickly(
     for i, j in np.argwhere(verdict.is_minimum & verdict.unused.any(-1)):
         at = slice(i, i + 1), slice(j, j + 1)
         found = ByHand(*(array[at] for array in verdict.by_hand))
-        ending = _converged(beta[at], found, verdict.unused[at])
+        ending = _converged(batch, beta[at], found, verdict.unused[at])
         minima.record((piece[0].start + i, piece[1].start + j), ending)
 
 
-def _converged(beta: np.ndarray, found: ByHand, unused: np.ndarray) -> Ending:
-    free = np.eye(unused.size)[:, unused.ravel()] if unused.any() else None
+def _converged(batch: Batch, beta: np.ndarray, found: ByHand, unused: np.ndarray) -> Ending:
+    free = None
+    if unused.any():
+        free = 1.0 * (
+            np.arange(batch.terms)[:, None] == np.flatnonzero(unused[0, 0, : batch.terms])
+        )
     return Ending(beta=beta, status=CONVERGED, by_hand=found, free=free)
 
 
 def _certified(batch: Batch, beta: np.ndarray) -> Ending | None:
     verdict = certificate.certify(batch, beta)
-    return _converged(beta, verdict.by_hand, verdict.unused) if verdict.is_minimum.all() else None
+    if not verdict.is_minimum.all():
+        return None
+    return _converged(batch, beta, verdict.by_hand, verdict.unused)
 
 
 def _go_on(batch: Batch, start: np.ndarray, trail: Trail, took_shortcut: bool) -> Ending:
     """One fit that the quick way did not get certified."""
     batch = batch.on(batch.rows)
+    if batch.penalty.l1 is not None:
+        return _go_on_with_l1(batch, start, trail)
     if took_shortcut:
         trail.clear()
         if ending := _certified(batch, quick.exactly(batch, start, trail.note_state)):
@@ -178,9 +149,32 @@ def _go_on(batch: Batch, start: np.ndarray, trail: Trail, took_shortcut: bool) -
     ending = _carefully(batch, start, trail)
     if ending.status == SLOW and (regraded := graded.regraded(batch)):
         inside, span = regraded
-        ending = _carefully(inside, start @ span, trail).out_of(span)
+        ending = _carefully(inside, times(span.T, start), trail).out_of(span)
         trail.out_of(span)
     return ending
+
+
+def _go_on_with_l1(batch: Batch, start: np.ndarray, trail: Trail) -> Ending:
+    penalty = batch.penalty
+    assert penalty.l1 is not None
+    smooth = batch._replace(penalty=penalty._replace(l1=None))
+    trail.clear()
+    if not penalty.l1.any():
+        return _solve_one(smooth, smooth.centred(start), trail)
+    if _has_working_set(batch):
+        beta = working_set.propose(batch, start, quick.patiently)
+    else:
+        beta = quick.patiently(batch, start, trail.note_state)
+    if ending := _certified(batch, beta):
+        return ending
+
+    # Only the terms that have no penalty can run off, and they can do so without the others.
+    found, (unpenalised,) = by_hand.evaluate(batch, beta), np.nonzero(~penalty.is_penalised[0, 0])
+    if len(unpenalised):
+        alone = solve_one(smooth.keeping(unpenalised))
+        if alone.status == SEPARATED:
+            return alone.among(unpenalised, batch.terms)._replace(beta=beta, by_hand=found)
+    return Ending(beta=beta, status=SLOW if np.isfinite(found.cost) else DIVERGED, by_hand=found)
 
 
 def _carefully(batch: Batch, start: np.ndarray, trail: Trail) -> Ending:
@@ -192,7 +186,7 @@ def _carefully(batch: Batch, start: np.ndarray, trail: Trail) -> Ending:
         ending = Ending(beta=beta, status=SLOW, by_hand=verdict.by_hand)
         if verdict.is_minimum.all():
             return ending._replace(status=CONVERGED, free=frame.free if frame.free.size else None)
-        for direction in separation.candidates(batch, proposal):
+        for direction in separation.candidates(batch, beta, proposal.step):
             if certificate.separates(batch, beta, direction):
                 direction = certificate.without_rounding(direction)
                 return ending._replace(status=SEPARATED, separating=direction)
@@ -201,7 +195,14 @@ def _carefully(batch: Batch, start: np.ndarray, trail: Trail) -> Ending:
 
 def _is_wide(batch: Batch) -> bool:
     rows = batch.rows
-    return devices.mesh_of(rows.place) is None and plan.is_wide(rows.length, rows.terms)
+    if batch.penalty.l1 is not None or devices.mesh_of(rows.place):
+        return False
+    return plan.is_wide(rows.length, rows.terms)
+
+
+def _has_working_set(batch: Batch) -> bool:
+    l1 = batch.penalty.l1
+    return l1 is not None and l1.any() and plan.worth_a_working_set(batch.terms, batch.columns)
 
 
 class _Spans:
@@ -223,7 +224,8 @@ def _in_span(batch: Batch, span: np.ndarray, start: np.ndarray, trail: Trail) ->
     batch = batch.on(batch.rows.on_host())
     inside = batch.within(span)
     inside = inside.on(inside.rows.written_out())
-    u = inside.zeros()
+    plan.require_room(inside.size)
+    u = inside.first_guess()
     if start.any() and not batch.family.is_convex:
         z = batch.rows.block().times(start).ravel()
         u[0, 0] = np.linalg.lstsq(inside.rows.x.reshape(len(z), -1), z)[0]
@@ -241,7 +243,7 @@ def _in_span(batch: Batch, span: np.ndarray, start: np.ndarray, trail: Trail) ->
             batch, ending.beta, found.gradient
         )
     if not holds:  # the span mixes the terms, and may have lost one in another's rounding
-        if batch.terms <= plan.MOST_PARAMETERS:
+        if batch.size <= plan.MOST_PARAMETERS:
             return _go_on(batch, start, trail, took_shortcut=False)
         ending = ending._replace(status=DIVERGED if ending.status == DIVERGED else SLOW)
     unpenalised = ~inside.penalty.root().any(0)

@@ -1,5 +1,6 @@
 """`minimizer`: the exact minimum as a function for JAX to transform."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxml import costs
-from jaxml.checks import certificate
+from jaxml.checks import certificate, corners
+from jaxml.columns.features import times
 from jaxml.objective.batch import Batch
 from jaxml.objective.objective import Objective, fresh, require_cost
-from jaxml.runtime import forks, hosts, programs
-from jaxml.runtime.arrays import Array, epsilon, namespace
-from jaxml.solvers import newton, rank
-from jaxml.solvers.newton import Rule, State
-from jaxml.tools.minima import require_room
+from jaxml.runtime import forks, hosts, plan, programs
+from jaxml.runtime.arrays import Array, each_class, epsilon, namespace
+from jaxml.solvers import newton, quick, rank
+from jaxml.solvers.newton import State
 
 MOST_STEPS = 2000
 MOST_PROPOSALS = 120  # enough for a stray value of 1e40 to creep into place
@@ -26,6 +27,12 @@ class _Run(NamedTuple):
     steps: Any  # the last three are traced scalars
     proposals: Any
     is_minimum: Any
+
+
+class _Minimum(NamedTuple):
+    span: Array  # β = span @ u
+    u: Array
+    is_held: Array  # the entries of u that no small change in the data moves
 
 
 def minimizer(J: Objective) -> jax.Array:
@@ -42,7 +49,7 @@ def minimizer(J: Objective) -> jax.Array:
     J = require_cost(J, "minimizer")
     forks.require_usable_jax()
     hosts.require_one("minimizer", J.rows.place)
-    require_room(J.size)
+    plan.require_room(J.size)
     # What only the host calls must not make a new program.
     family = replace(J.family, hand_loss=None, hand_slope=None, hypothesis=None)
     batch = J.batch()
@@ -60,29 +67,67 @@ def _theta(
         family=family, rows=rows, mass=mass, penalty=penalty, noise=noise, intercept=intercept
     )
     rows, mass, penalty, noise = jax.lax.stop_gradient((rows, mass, penalty, noise))
-    span, u = _minimum(batch._replace(rows=rows, mass=mass, penalty=penalty, noise=noise))
-    u = jnp.where(jnp.all(penalty.lam >= 0), u, jnp.nan)
+    fixed = batch._replace(rows=rows, mass=mass, penalty=penalty, noise=noise)
+    span, minimum, is_held = _smooth_minimum(fixed) if penalty.l1 is None else _lasso(fixed)
+    is_sound = jnp.all(penalty.lam >= 0) & (penalty.l1 is None or jnp.all(penalty.l1 >= 0))
+    minimum = jnp.where(is_sound, minimum, jnp.nan)
 
     def cost(u: Array) -> jax.Array:
-        rows, beta = batch.rows, span @ u
-        theta, lam = batch.penalty.theta(beta[None, None]), batch.penalty.lam
-        z, loss = rows.x @ beta, family.loss.on_rows(rows.w)
-        return costs.cost(loss, z, rows.y, rows.w, theta, lam, batch.mass[0, 0])
+        rows, penalty, m = batch.rows, batch.penalty, batch.mass[0, 0]
+        u = jnp.where(is_held, minimum, u)  # pyright: ignore[reportAssignmentType]
+        beta = times(span, u)[None, None]
+        theta, lam = penalty.theta(beta), each_class(penalty.lam, beta)
+        z, loss = rows.block().z(beta), family.loss.on_rows(rows.w)
+        smooth = costs.cost(loss, z, rows.y, rows.w, theta, lam, m)
+        if penalty.l1 is None:
+            return smooth
+        return smooth + costs.l1_cost(u, each_class(penalty.l1, u), m)
 
     def solve_linear(times_hessian: Any, v: Array) -> jax.Array:
-        return jnp.linalg.solve(jax.jacfwd(times_hessian)(v) + jnp.diag(~span.any(0)), v)
+        hessian = batch.made_definite(jax.jacfwd(times_hessian)(v))
+        return jnp.linalg.solve(hessian + jnp.diag(is_held), v)
 
-    return to_theta(span @ jax.lax.custom_root(jax.grad(cost), u, lambda _, u: u, solve_linear))
+    u = jax.lax.custom_root(jax.grad(cost), minimum, lambda _, u: u, solve_linear)
+    theta = to_theta(fixed.centred(times(span, u)[None, None])[0, 0])
+    if penalty.l1 is None:
+        return theta
+    return jnp.where((minimum == 0) & (each_class(penalty.l1[0, 0], u) > 0), 0, theta)
 
 
-def _minimum(batch: Batch) -> tuple[Array, jax.Array]:
-    """Well-conditioned coordinates, and the minimum in them. It is NaN unless certified."""
+def _smooth_minimum(batch: Batch) -> _Minimum:
+    """In well-conditioned coordinates."""
     frame = rank.whiten(batch)
-    inside, span = batch.within(frame.span), frame.span
-    rule = Rule(is_convex=batch.family.is_convex, tolerance=epsilon(span) ** 1.25)
+
+    def is_minimum(u: Array) -> Array:
+        beta = times(frame.span, u)
+        cost, gradient, _ = batch.evaluate(beta)
+        there = frame if batch.family.is_quadratic else rank.whiten(batch, beta)
+        return certificate.is_minimum_in_frame(batch, beta, gradient, abs(cost), there)
+
+    u = _certified_newton(batch.within(frame.span), is_minimum)
+    return _Minimum(span=frame.span, u=u, is_held=each_class(~frame.span.any(0), u))
+
+
+def _lasso(batch: Batch) -> _Minimum:
+    """Over θ itself, where the corners are."""
+    inside, span = batch._replace(penalty=batch.penalty.written_out()).over_theta()
+    assert span is not None
+
+    def is_minimum(u: Array) -> Array:
+        cost, gradient, _ = inside.evaluate(u)
+        return certificate.is_lasso_minimum(inside, u, gradient, abs(cost))
+
+    u = _certified_newton(inside, is_minimum)
+    return _Minimum(span=span, u=u, is_held=corners.fixed(inside, u[None, None])[0, 0])
+
+
+def _certified_newton(batch: Batch, is_minimum: Callable[[Array], Array]) -> Array:
+    """The minimum, which is NaN unless certified."""
+    zeros = namespace(batch.noise).zeros((1, 1, batch.size), batch.noise.dtype)
+    rule = quick.rule_for(batch, zeros, epsilon(zeros) ** 1.25)
 
     def step(run: _Run) -> _Run:
-        trial = inside.evaluate(run.state.trial, hessian=True)
+        trial = batch.evaluate(run.state.trial, hessian=True)
         return run._replace(state=newton.advance(run.state, trial, rule), steps=run.steps + 1)
 
     def is_running(run: _Run) -> Array:
@@ -92,16 +137,13 @@ def _minimum(batch: Batch) -> tuple[Array, jax.Array]:
         """Go on until Newton's method stops, and ask the certificate."""
         resumed = run.state._replace(running=np.ones((1, 1), bool))
         run = jax.lax.while_loop(is_running, step, run._replace(state=resumed))
-        beta = run.state.answer @ span.T
-        cost, gradient, _ = batch.evaluate(beta)
-        there = frame if batch.family.is_quadratic else rank.whiten(batch, beta)
-        is_minimum = certificate.is_minimum_in_frame(batch, beta, gradient, abs(cost), there)
-        return run._replace(proposals=run.proposals + 1, is_minimum=is_minimum.all())
+        is_certified = is_minimum(run.state.answer).all()
+        return run._replace(proposals=run.proposals + 1, is_minimum=is_certified)
 
     def is_refused(run: _Run) -> Array:
         return ~run.is_minimum & (run.steps < MOST_STEPS) & (run.proposals < MOST_PROPOSALS)
 
-    start = newton.begin(namespace(span).zeros((1, 1, batch.terms), span.dtype))
+    start = newton.begin(zeros)
     first = _Run(state=start, steps=np.int32(0), proposals=np.int32(0), is_minimum=np.False_)
-    state, _, _, is_minimum = jax.lax.while_loop(is_refused, propose, first)
-    return span, jnp.where(is_minimum, state.answer[0, 0], jnp.nan)
+    last = jax.lax.while_loop(is_refused, propose, first)
+    return namespace(zeros).where(last.is_minimum, last.state.answer[0, 0], np.nan)

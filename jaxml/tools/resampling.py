@@ -1,4 +1,4 @@
-"""What `fit_groups` and `bootstrap` share: many fits of one model, as raw coefficients."""
+"""Many fits of one model as raw coefficients, for `fit_groups`, `bootstrap` and `penalty_path`."""
 
 import numpy as np
 
@@ -8,8 +8,9 @@ from jaxml.objective.objective import Objective
 from jaxml.results.gradient_check import GradientCheck
 from jaxml.results.statuses import CONVERGED
 from jaxml.results.studies import Fits
+from jaxml.runtime.arrays import each_class
 from jaxml.tools import advice, studies
-from jaxml.tools.minima import Ending, Minima
+from jaxml.tools.outcomes import Ending, Minima
 
 
 class Collected:
@@ -23,21 +24,27 @@ class Collected:
         self.first_failure = ""
 
     def add(self, positions: np.ndarray, batch: Batch, found: Minima) -> None:
-        """A batch with one variant, of the same J."""
+        """A batch of the same J, with a position for each of its fits."""
         if self.check is None:
             self.check = studies.check_one(self.J, batch, found)
-        raw = self.J.features.to_raw()(found.beta[:, 0])
-        self.coefficients[positions] = np.where(found.converged, raw, np.nan)
-        self.statuses[positions] = found.statuses[:, 0]
-        for (i, _), ending in found.endings.items():
-            self.add_one(positions[i], self.J, ending)
+        positions = positions.reshape(batch.shape)
+        raw = np.where(found.converged[..., None], self.J.features.to_raw()(found.beta), np.nan)
+        self.coefficients[positions], self.statuses[positions] = raw, found.statuses
+        for at, ending in found.endings.items():
+            self.add_one(int(positions[at]), self.J, ending)
+        if found.dropped is not None:  # zero, not rounding
+            is_zero = found.dropped & found.converged[..., None]
+            self.coefficients[positions] = np.where(is_zero, 0, self.coefficients[positions])
 
     def add_one(self, position: int, own: Objective, ending: Ending) -> None:
         """One fit, over the basis of the cost `own`."""
         self.statuses[position] = ending.status
         if ending.status == CONVERGED:
             raw = own.features.to_raw()(ending.beta.ravel())
-            self.coefficients[position] = np.where(advice.unidentified(own, ending), np.nan, raw)
+            if ending.dropped is not None:
+                raw[ending.dropped.ravel()] = 0
+            is_open = each_class(advice.unidentified(own, ending), raw)
+            self.coefficients[position] = np.where(is_open, np.nan, raw)
         else:
             self.coefficients[position] = np.nan
             self.first_failure = (
@@ -53,7 +60,7 @@ class Collected:
                 " those are NaN."
             )
         return Fits(
-            coefficients=self.coefficients,
+            coefficients=self.coefficients.reshape(len(self.statuses), *J.coefficient_shape),
             statuses=self.statuses,
             groups=groups,
             names=J.names,

@@ -14,7 +14,7 @@ from jaxml.runtime.precision import precise
 from jaxml.tools import minima, studies
 from jaxml.tools.fit import fit_cost
 from jaxml.tools.folds import Folds, held_rows, none_fitted
-from jaxml.tools.minima import Ending, Minima
+from jaxml.tools.outcomes import Ending, Minima
 
 SHORTLIST = 32  # drops tried in a round; the others lost in earlier rounds
 
@@ -35,7 +35,12 @@ def select_features(J: Objective, *, folds: Any = 5, seed: int = 0) -> Selection
     array([1])
     """
     J = studies.studied(J, "select_features")
-    scored = Folds(J, held_rows(J, folds, seed), passes=J.size**2)
+    if J.has_l1:
+        raise ValueError(
+            "select_features cannot take an l1 penalty, which already selects terms; choose it"
+            ' with cross_validate(J, penalty="l1")'
+        )
+    scored = Folds(J, held_rows(J, folds, seed), passes=J.terms**2)
     shares, first = scored.masses / J.mass, int(J.features.intercept)
     groups, history = _eliminate(scored, shares)
 
@@ -43,14 +48,14 @@ def select_features(J: Objective, *, folds: Any = 5, seed: int = 0) -> Selection
     best = np.nanargmin(held_out)
     error = np.std(history[best], ddof=1) / np.sqrt(len(shares)) + 1e-20 * np.nanmax(abs(held_out))
     last = np.max(np.flatnonzero(held_out <= held_out[best] + error), initial=0)
-    kept = ~np.isin(np.arange(J.size), [term for group in groups[:last] for term in group])
+    kept = ~np.isin(np.arange(J.terms), [term for group in groups[:last] for term in group])
     return Selection(
         fit=fit_cost(J, kept=kept),
         kept=np.flatnonzero(kept[first:]),
         dropped=np.array([term - first for group in groups for term in group], int),
         held_out=held_out,
-        sizes=J.size - first - np.cumsum([0, *map(len, groups)]),
-        names=J.names[first:],
+        sizes=J.terms - first - np.cumsum([0, *map(len, groups)]),
+        names=J.features.names[first:],
     )
 
 
@@ -59,13 +64,13 @@ def _eliminate(folds: Folds, shares: np.ndarray) -> tuple[list[list[int]], np.nd
     J, first = folds.J, int(folds.J.features.intercept)
     sizes = times(abs(J.coordinates.to_basis.mix).T, J.coordinates.norms)
     slightly_more = J.replace(lam=J.lam + 0.1 * sizes[first:] ** 2).penalties
-    kept, dropped = np.ones(J.size, bool), []
+    kept, dropped = np.ones(J.terms, bool), []
     scores: dict[int, float] = {}  # when last tried, under each group's first term
     trial = _try(folds, J.penalties, kept[None])
     history = [trial.losses[:, 0]]
-    with progress.bar(J.size - 1, "terms") as bar:
+    with progress.bar(J.terms - 1, "terms") as bar:
         while groups := _next_groups(J, kept, scores):
-            candidates = np.array([kept & ~np.isin(np.arange(J.size), group) for group in groups])
+            candidates = np.array([kept & ~np.isin(np.arange(J.terms), group) for group in groups])
             trial = ranking = _try(folds, J.penalties, candidates)
             if not np.isfinite(shares @ trial.losses).any():  # no one drop cures a separation
                 ranking = _try(folds, slightly_more, candidates)
@@ -113,12 +118,12 @@ def _by_penalties(J: Objective, batch: Batch, candidates: np.ndarray) -> Minima:
 
 def _in_spans(J: Objective, batch: Batch, candidates: np.ndarray) -> Minima:
     """Where a term is a mixture of the basis, each candidate needs coordinates of its own."""
-    together = Minima.before(np.zeros((batch.shape[0], len(candidates), batch.terms)))
+    together = Minima.before(np.zeros((batch.shape[0], len(candidates), batch.size)))
     for j, kept in enumerate(candidates):
         span = J.coordinates.span_of(kept)
         found = minima.solve(batch.within(span))
         together.beta[:, j], together.statuses[:, j] = (
-            found.beta[:, 0] @ span.T,
+            times(span, found.beta[:, 0]),
             found.statuses[:, 0],
         )
         for (i, _), ending in found.endings.items():

@@ -15,7 +15,7 @@ from jaxml.results.gradient_check import GradientCheck
 from jaxml.rows.rows import Rows
 from jaxml.runtime import hosts, plan, threads
 from jaxml.tools import minima
-from jaxml.tools.minima import Minima
+from jaxml.tools.outcomes import Minima
 
 
 class Solved(NamedTuple):
@@ -42,10 +42,10 @@ def rows_by_label(
     return names, [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
-def as_if_alone(J: Objective, rows: Rows, lam: np.ndarray) -> Batch:
+def as_if_alone(J: Objective, rows: Rows, lam: np.ndarray, l1: np.ndarray | None = None) -> Batch:
     """J on sets of its rows that each learn their own scaling, with a variant for each row of λ."""
     mass = rows.masses()
-    return J.batch_on(rows, mass, np.tile(lam, (len(mass), 1, 1)), rescale=True)
+    return J.batch_on(rows, mass, np.tile(lam, (len(mass), 1, 1)), l1, rescale=True)
 
 
 def solve_subsets(J: Objective, subsets: Sequence[np.ndarray], *, go_on: bool) -> Iterator[Solved]:

@@ -12,6 +12,7 @@ from paths import PATHS, forced
 import jaxml
 
 ROWS = 60
+SMOOTH_PATHS = [path for path in PATHS if path != "working set"]
 TRAPS = ["rare column", "rare reference", "stray value", "uneven weights", "sorted", "chained"]
 
 
@@ -47,7 +48,7 @@ def assert_is_minimum(model, X, y, w, lam, coefficients, reported):
     assert_allclose(with_ones(X) @ coefficients, with_ones(X) @ theta, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", SMOOTH_PATHS)
 @cases
 def test_a_fit_is_the_minimum_or_there_is_none(path, model, traps, lam, seed):
     X, y, w = hostile(model, traps, seed)
@@ -74,7 +75,7 @@ def test_minimizer_gives_the_minimum_or_nan(model, traps, lam, seed):
             assert_is_minimum(model, X, y, w, lam, theta, J(theta))
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", SMOOTH_PATHS)
 @settings(max_examples=6)
 @cases
 def test_folds_and_groups_are_those_of_separate_fits(path, model, traps, lam, seed):

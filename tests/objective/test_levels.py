@@ -7,7 +7,6 @@ from answers import MODELS, cost, newton, row_loss, sample, with_ones
 from numpy.testing import assert_allclose
 
 import jaxml
-from jaxml.runtime import plan
 
 ROWS, LAM = 150, 7.0
 TOWN = np.random.default_rng(0).choice(
@@ -89,12 +88,3 @@ def test_selection_drops_a_columns_levels_together_and_stops_asking_for_it(lam):
     assert found.sizes.tolist() == [6, 3, 2, 0] and "town=north, …, town=west" in str(found)
     without_town = {name: X[name] for name in ("area", "kind")}
     assert_allclose(found.fit.predict(without_town), found.fit.predict(X))
-
-
-def test_past_the_limit_one_lambda_is_refused(monkeypatch):
-    X, y, _ = table("linear")
-    monkeypatch.setattr(plan, "MOST_TERMS_WITH_LEVELS", 4)
-    J = jaxml.linear(X, y)
-    assert jaxml.fit(J.replace(lam=np.ones(4))).status == "converged"
-    with pytest.raises(ValueError, match="a lam for each term"):
-        J.replace(lam=1)

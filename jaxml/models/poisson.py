@@ -1,0 +1,21 @@
+"""Poisson regression: h = eᶻ is the expected count, and the loss of a row is h − y log h."""
+
+from jaxml import costs, formulas
+from jaxml.models.family import Family, Loss
+from jaxml.runtime.arrays import Array, namespace
+
+
+def _z_near(y: Array) -> Array:
+    return namespace(y).log(y + 0.5)  # the half keeps a count of zero finite
+
+
+POISSON = Family(
+    name="poisson",
+    loss=Loss(function=costs.poisson_loss, is_finite=False),
+    hand_loss=formulas.poisson_loss,
+    hand_slope=formulas.poisson_error,
+    has_counts=True,
+    implies_variance=True,
+    is_convex=True,
+    z_near=_z_near,
+)

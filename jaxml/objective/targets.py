@@ -1,0 +1,74 @@
+"""y and the offset: checking them, and turning a classifier's labels into class numbers."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from jaxml.columns import inputs
+from jaxml.models.family import Family
+from jaxml.runtime import hosts, plan
+from jaxml.runtime.devices import Place
+
+Classes: TypeAlias = tuple[Any, ...]  # a label may be text, a number, a boolean or a date
+
+
+def checked(family: Family, y: inputs.Data, rows: int) -> np.ndarray:
+    """One target for each row: a label, or a number that the model can take."""
+    if family.has_classes:
+        return inputs.labels("y", y, rows)
+    values = inputs.vector("y", y, rows)
+    if family.has_counts and values.min() < 0:
+        row = np.argmax(values < 0)
+        raise ValueError(f"y holds {values[row]:g} in row {row}, but a count cannot be negative")
+    return values
+
+
+def checked_offset(offset: inputs.Data, rows: int) -> np.ndarray | None:
+    if offset is None:
+        return None
+    values = inputs.per_row("offset", inputs.numbers("offset", offset), rows)
+    try:
+        return inputs.finite("offset", values.astype(float, copy=False))
+    except ValueError as error:
+        raise ValueError(f"{error}. If it is a log, that exposure must be above zero") from None
+
+
+def classes_of(family: Family, labels: np.ndarray, positive: Any, place: Place) -> Classes:
+    """The classes among all hosts' labels, in the order of their numbers."""
+    if not family.has_z_for_each_class:
+        everyones = hosts.gather(inputs.some_labels(labels), place)
+        return inputs.classes([label for own in everyones for label in own], positive)
+    with hosts.together(place):
+        found = _distinct(labels)
+    everyones = [label for own in hosts.gather(found, place) for label in own]
+    classes = tuple(inputs.distinct("y", np.array(everyones, object))[0])
+    if len(classes) == 1:
+        raise ValueError(f"y has only one class, {classes[0]!r}; softmax needs two or more")
+    return classes
+
+
+def encoded(labels: np.ndarray, classes: Classes | None) -> np.ndarray:
+    """Each row's class number. Targets that have no classes stay as they are."""
+    if classes is None:
+        return labels
+    numbers = np.full(len(labels), -1)
+    for number, label in enumerate(classes):
+        numbers[labels == label] = number
+    if numbers.min() < 0:
+        unknown = inputs.some_labels(labels[numbers < 0])[0]
+        raise ValueError(f"y holds {unknown!r}, not one of J's classes {classes}")
+    return numbers
+
+
+def _distinct(labels: np.ndarray) -> list[Any]:
+    if labels.dtype.kind == "O":  # hashing objects is far quicker than sorting them
+        found = list(set(labels.tolist()))
+    else:
+        values = np.unique(labels)
+        found = list(values) if values.dtype.kind in "Mm" else values.tolist()
+    if len(found) > plan.MOST_CLASSES:
+        raise ValueError(
+            f"y has {len(found):,} different values, and softmax takes up to"
+            f" {plan.MOST_CLASSES:,} classes; for a quantity, use linear or poisson"
+        )
+    return found

@@ -1,0 +1,99 @@
+"""The values of a penalty that `cross_validate` and `penalty_path` try."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxml.columns import inputs
+from jaxml.columns.features import by_class, times
+from jaxml.objective.objective import Objective
+from jaxml.results.errors import FitError
+from jaxml.results.statuses import CONVERGED
+from jaxml.rows import scaling
+from jaxml.rows.rows import Rows
+from jaxml.runtime import plan
+from jaxml.tools import advice, minima
+
+L1_VALUES = 50
+
+
+class Grid(NamedTuple):
+    """Each value takes the place of one of J's penalties. The other stays as it is."""
+
+    J: Objective  # with 1 for that penalty
+    penalty: str
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, J: Objective, lams: ArrayLike | None, penalty: str) -> "Grid":
+        penalty = inputs.choice("penalty", penalty, ("l2", "l1"))
+        if lams is not None:
+            values = inputs.grid("lams", lams, zero=True)
+        else:
+            values = _default_lams(J) if penalty == "l2" else _default_l1s(J)
+        unit = J.replace(lam=1.0) if penalty == "l2" else J.replace(l1=1.0)
+        return cls(J=unit, penalty=penalty, values=values)
+
+    def strengths(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """λ for each value and term, and l1 likewise, or None for J's own."""
+        J = self.J
+        if J.l1_penalties is None or self.penalty == "l2":
+            return np.outer(self.values, J.penalties), None
+        return np.tile(J.penalties, (len(self.values), 1)), np.outer(self.values, J.l1_penalties)
+
+    def cost_at(self, value: float) -> Objective:
+        return self.J.replace(lam=value) if self.penalty == "l2" else self.J.replace(l1=value)
+
+
+def _default_lams(J: Objective) -> np.ndarray:
+    """From a λ that no term feels to one that flattens them all, in the terms' own units."""
+    sample = J.rows.sample(min(plan.GRID_SAMPLE, J.rows.length))
+    # The loss's curvature turns a term's variance into the λ that halves its coefficient.
+    curvature = J.family.most_curvature or _typical_curvature(J, sample)
+    lowest, highest = np.log10(curvature * J.mass * _extreme_spreads(J, sample) ** 2)
+    lowest = np.floor(lowest - max(7, np.log10(J.mass) + 2))
+    highest = np.ceil(highest + np.log10(J.terms) + 1)
+    return np.logspace(lowest, highest, min(int(highest - lowest) * 3 + 1, 61))
+
+
+def _default_l1s(J: Objective) -> np.ndarray:
+    """From the smallest l1 that drops every term, down to one that the smallest term hardly feels.
+    With more terms than rows it stops sooner, before the fit goes through every row."""
+    batch, first = J.replace(lam=0, l1=0).batch(), int(J.features.intercept)
+    beta = batch.zeros()
+    if J.features.intercept:
+        alone = minima.solve_one(batch.keeping(np.arange(1)))
+        if alone.status != CONVERGED:
+            cause = advice.why(J, alone.among(np.arange(1), J.terms))
+            raise FitError(f"{alone.status}: {cause}", alone.status)
+        beta[..., :: J.terms] = alone.beta
+    slopes = J.coordinates.to_basis.transposed(batch.evaluate(beta).gradient.ravel())
+    highest = (1 + 1e-9) * J.mass * abs(by_class(slopes, J.terms)[:, first:]).max() or 1.0
+    least, most = _extreme_spreads(J, J.rows.sample(min(plan.GRID_SAMPLE, J.rows.length)))
+    depth = 1e-4 if J.rows.length > J.terms else 1e-2
+    return np.geomspace(highest, highest * depth * max(least / most, 1e-6), L1_VALUES)
+
+
+def _extreme_spreads(J: Objective, sample: Rows) -> np.ndarray:
+    """The least and the greatest spread of a term that varies."""
+    mix, sample = J.coordinates.to_basis.mix, sample.with_values(w=np.ones_like(sample.w))
+    (means,), (spreads,) = scaling.statistics(sample, "std", mix, constant=0.0)
+    if not J.features.intercept:
+        spreads = np.hypot(spreads, times(mix.T, means))
+    spreads = spreads[spreads > 1e-12 * times(abs(mix).T, J.coordinates.norms)]
+    return np.array([spreads.min(), spreads.max()]) if len(spreads) else np.ones(2)
+
+
+def _typical_curvature(J: Objective, sample: Rows) -> float:
+    """The mean d² loss / dz² of a loss that has no bound on it, at its fit with next to no
+    penalty. With one z that suits each y, no fit is needed."""
+    block = sample.keeping(np.arange(1)).block()
+    if J.family.z_near is None:
+        beta = minima.solve_one(J.replace(lam=0, l1=0).batch()).beta
+        z = sample.block().z(beta)
+    else:
+        z = J.family.z_near(block.y)
+    curvatures = J.family.loss.derivatives(z, block.y, block.w).curvature
+    curvature = float(np.average(curvatures.ravel(), weights=block.w))
+    return curvature if 1e-12 < curvature < np.inf else 1.0

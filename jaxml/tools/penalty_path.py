@@ -1,0 +1,31 @@
+"""`penalty_path`: the fit to all rows at each strength of a penalty."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxml.objective.objective import Objective
+from jaxml.results.studies import Fits
+from jaxml.runtime.precision import precise
+from jaxml.tools import minima, studies
+from jaxml.tools.grids import Grid
+from jaxml.tools.resampling import Collected
+
+
+@precise()
+def penalty_path(J: Objective, lams: ArrayLike | None = None, *, penalty: str = "l2") -> Fits:
+    """One fit for each of `lams`, which take the place of J's `lam`, or with penalty="l1" of its
+    `l1`. `coefficients` is (values, terms). By default the values run between a penalty that no
+    term feels and one that flattens or drops them all.
+
+    >>> J = jaxml.linear([-1, 1], [-2, 2])  # its slope is (4 − l1) / 2
+    >>> jaxml.penalty_path(J, [5, 2, 0], penalty="l1").coefficients[:, 1].round(9)
+    array([0., 1., 2.])
+    """
+    grid = Grid.of(studies.studied(J, "penalty_path"), lams, penalty)
+    J, count, (lam, l1) = grid.J, len(grid.values), grid.strengths()
+    batch = J.batch_on(J.rows, J.mass.reshape(1, 1), lam[None], l1).with_compression(count)
+    fits = Collected(J, count)
+    fits.add(np.arange(count), batch, minima.solve(batch))
+    return replace(fits.result(None), lams=grid.values, penalty=grid.penalty)
