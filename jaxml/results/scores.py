@@ -175,8 +175,8 @@ def _of_classes(
     areas = [curves.roc(actual == k, h[:, k]).area for k in ([1] if size == 2 else present)]
     return Scores(
         rows=rows,
-        baseline=f"always predicts {classes[int(shares.argmax())]!r}, the commonest class, with"
-        " the classes' shares as probabilities",
+        baseline=f"always predicts {classes[int(shares.argmax())]!r}, with the classes' shares"
+        " as probabilities",
         accuracy=float(confusion.trace() / rows),
         baseline_accuracy=float(shares.max()),
         log_loss=float(loss.mean()),

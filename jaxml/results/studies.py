@@ -43,6 +43,8 @@ class Validation(_Study):
 
     def _frame(self) -> Frame:
         columns = {"train": self.train, "held_out": self.held_out, "status": self.statuses}
+        if self.errors is not None:
+            columns["standard_error"] = self.errors
         is_best = self.lams == self.best_lam
         return Frame([(ARGUMENTS[self.penalty], self.lams), *columns.items(), ("best", is_best)])
 

@@ -27,6 +27,10 @@ LEAST_CURVATURE = 1e-13  # an eigenvalue at a unit diagonal; below it there is o
 PROBES = 3  # random free directions, which stand for the thousands of a wide table
 
 
+class NoStandardErrors(ValueError):
+    """The fit may be sound, but its rows cannot say how far it could be off."""
+
+
 class Sampling(NamedTuple):
     """How the rows came to be, which decides V."""
 
@@ -61,6 +65,12 @@ def fit_and_spread(J: Objective, sampling: Sampling, fit: Fit | None = None) -> 
 
     The covariance is NaN if it needs residuals and no degrees of freedom are left for them.
     """
+    if J.has_l1:
+        raise NoStandardErrors(
+            "a fit with l1 has no standard errors: the lasso chose its terms on these same rows,"
+            " and set the others to exactly zero. Fit the kept terms to other rows without l1, or"
+            " use bootstrap to see how often each is kept"
+        )
     if J.size > plan.MOST_PARAMETERS:
         raise NoStandardErrors(
             f"{J.size:,} parameters are too many for a covariance matrix"
@@ -71,10 +81,6 @@ def fit_and_spread(J: Objective, sampling: Sampling, fit: Fit | None = None) -> 
     assert fit.model is not None
     with threads.blas_for(J.rows.length, J.size):
         return fit, _spread(J, batch, fit.model.beta[None, None], sampling)
-
-
-class NoStandardErrors(ValueError):
-    """The fit may be sound, but its rows cannot say how far it could be off."""
 
 
 def _spread(J: Objective, batch: Batch, beta: np.ndarray, sampling: Sampling) -> Spread:
@@ -97,7 +103,7 @@ def _spread(J: Objective, batch: Batch, beta: np.ndarray, sampling: Sampling) ->
         factor = _small_sample_factor(sampling, rows, spare, is_penalised)
         unknown = np.hstack([unknown, inverse @ _range(lone, len(inverse))])
 
-    terms, classes = len(bread.free), J.size // len(bread.free)
+    terms, classes = batch.terms, batch.columns
     unknown = np.hstack([bread.free, bread.to_basis(unknown).T.reshape(-1, terms).T])
     return Spread(
         features=J.features,
@@ -143,8 +149,8 @@ def _small_sample_factor(sampling: Sampling, rows: int, spare: float, is_penalis
 
 def _bread(batch: Batch, beta: np.ndarray, length: int, norms: np.ndarray) -> _Bread:
     """H over the basis if that costs few digits, and otherwise in coordinates from QR and SVD."""
-    terms, lam = batch.rows.terms, batch.penalty.lam[0, 0]
-    is_all_penalised = np.count_nonzero(lam == 0) <= beta.size // terms * batch.intercept
+    terms, lam = batch.terms, batch.penalty.lam[0, 0]
+    is_all_penalised = np.count_nonzero(lam == 0) <= batch.intercept
     if plan.is_wide(length, terms) and (is_all_penalised or not batch.penalty.has_ridge):
         return _wide_bread(batch, beta)
     bread = _bread_within(batch, beta, None, np.zeros((terms, 0)))
@@ -171,7 +177,7 @@ def _wide_bread(batch: Batch, beta: np.ndarray) -> _Bread:
 def _bread_within(
     batch: Batch, beta: np.ndarray, span: np.ndarray | None, free: np.ndarray
 ) -> _Bread:
-    classes, mass = beta.size // batch.rows.terms, batch.mass.item()
+    classes, mass = batch.columns, batch.mass.item()
     sums = batch.rows.reduce(_sums, batch.family.loss, beta, span, fits=classes**2)
     loss, curvature = (part[0, 0] for part in sums)
     penalty = batch.penalty if span is None else batch.penalty.within(span)
@@ -197,7 +203,7 @@ def _bread_within(
 
 def _sums(block: Block, loss: Loss, beta: Array, span: Array | None) -> tuple[Array, Array]:
     """Σ w·loss and Σ w·loss″·xxᵀ, with x along `span`."""
-    rows = loss.derivatives(block.times(beta), block.y, block.w)
+    rows = loss.derivatives(block.z(beta), block.y, block.w)
     return block.total(rows.value), block.within(span).gram(block.w * rows.curvature)
 
 

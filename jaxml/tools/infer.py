@@ -143,7 +143,7 @@ def _cluster_numbers(J: Objective, clusters: ArrayLike) -> np.ndarray:
 
 def _note(J: Objective, fit: Fit, sampling: Sampling, spread: Spread) -> str:
     notes = []
-    if J.size > len(spread.norms):
+    if J.family.has_z_for_each_class:
         notes.append("Each term's coefficients add up to zero over the classes.")
     if spread.is_free.any():
         notes.append(

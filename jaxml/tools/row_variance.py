@@ -41,8 +41,7 @@ class Squares(NamedTuple):
 
 def of_rows(rows: Rows, gradients: Gradients, inverse: np.ndarray | None = None) -> Squares:
     """Σ g gᵀ over independent rows. Given H⁻¹, each g is that of the fit without its row: HC3."""
-    classes = gradients.beta.size // rows.terms
-    return rows.reduce(_squares, gradients, inverse, fits=classes**2)
+    return rows.reduce(_squares, gradients, inverse, fits=gradients.loss.columns**2)
 
 
 def of_clusters(
@@ -57,7 +56,7 @@ def of_clusters(
 
     def on_block(part: slice) -> _Run:
         block = in_order.block(part)
-        slope = gradients.loss.derivatives(block.times(gradients.beta), block.y, block.w).slope
+        slope = gradients.loss.derivatives(block.z(gradients.beta), block.y, block.w).slope
         factors = (block.w * slope).reshape(-1, len(block.w))
         x = block.within(gradients.span).matrix
         each = (factors.T[:, :, None] * x[:, None, :]).reshape(len(x), -1)
@@ -90,7 +89,7 @@ class _Run(NamedTuple):
 
 
 def _squares(block: Block, gradients: Gradients, inverse: Array | None) -> Squares:
-    rows = gradients.loss.derivatives(block.times(gradients.beta), block.y, block.w)
+    rows = gradients.loss.derivatives(block.z(gradients.beta), block.y, block.w)
     along, copies = block.within(gradients.span), gradients.copies(block)
     slope = (gradients.precisions(block) * rows.slope).reshape(-1, len(block.w))  # class by class
     lone = namespace(slope).zeros(())

@@ -243,6 +243,12 @@ def test_too_many_parameters_are_refused_before_any_fit(monkeypatch):
         jaxml.infer(jaxml.linear(X, INVEST))
 
 
+@pytest.mark.parametrize("tool", [jaxml.infer, jaxml.standard_errors])
+def test_the_lasso_is_refused(tool):
+    with pytest.raises(NoStandardErrors, match="lasso chose its terms"):
+        tool(jaxml.linear(X, INVEST, l1=1))
+
+
 def test_a_fit_that_is_made_already_is_used():
     J = jaxml.logistic(VOTERS, VOTE)
     fit = jaxml.fit(J)
@@ -307,3 +313,96 @@ def test_intervals_that_make_no_sense():
         found.interval(X, weights=COUNTS)
     with pytest.raises(ValueError, match="outcome is a class"):
         jaxml.infer(jaxml.logistic(VOTERS, VOTE)).interval(VOTERS, "new")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_poisson_with_an_exposure(kind):
+    counties = sm.datasets.cancer.load_pandas().data
+    offset, regions = np.log(counties.population), np.arange(301) % 30
+    x = np.c_[offset > 10, np.sin(np.arange(301))]
+    found = jaxml.infer(jaxml.poisson(x, counties.cancer, offset=offset), **ours(kind, regions))
+    model = sm.GLM(counties.cancer, sm.add_constant(x), sm.families.Poisson(), offset=offset)
+    peer = model.fit(tol=1e-13, **theirs(kind, regions))
+    if kind in ("HC1", "HC3"):
+        assert_same(found, working_fit(peer, cov_type=kind))
+        return
+    assert_same(found, peer)
+    expected = peer.get_prediction(model.exog, offset=offset.to_numpy()).conf_int()
+    assert_allclose(found.interval(x, offset=offset), expected)
+    assert_allclose(
+        found.fit.score(x, counties.cancer, offset=offset), 1 - peer.deviance / peer.null_deviance
+    )
+    with pytest.raises(ValueError, match="give offset="):
+        found.interval(x)
+    with pytest.raises(ValueError, match="a count is not normal"):
+        found.interval(x, "new", offset=offset)
+
+
+def test_a_saturated_table_of_counts_needs_no_residuals():
+    J = jaxml.poisson([0, 1], [25, 100])
+    assert_allclose(jaxml.infer(J).standard_errors, np.sqrt([1 / 25, 1 / 25 + 1 / 100]))
+    with pytest.raises(NoStandardErrors, match="no degrees of freedom"):
+        jaxml.infer(J, errors="HC0")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("is_compressed", [False, True])
+def test_a_linear_offset_is_taken_from_y(kind, is_compressed, monkeypatch):
+    monkeypatch.setattr(plan, "worth_compressing", lambda *_, **__: is_compressed)
+    J, peer = jaxml.linear(X, INVEST, offset=PANEL.year), sm.OLS(INVEST - PANEL.year, A)
+    found = jaxml.infer(J, **ours(kind, FIRM))
+    assert_same(found, peer.fit(use_t=True, **theirs(kind, FIRM_NUMBER)))
+
+
+PARTY = np.digitize(SURVEY.PID, [2, 5])
+FROM_FIRST = np.kron([[-1, 1, 0], [-1, 0, 1]], np.eye(4))  # statsmodels' first class has no terms
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("is_collinear", [False, True])
+def test_softmax(kind, is_collinear):
+    w = 1 + np.arange(944) % 2
+    voters = VOTERS.assign(zero=0.0) if is_collinear else VOTERS
+    J = jaxml.softmax(voters, PARTY, weights=w)
+    found = jaxml.infer(J, weights="counts", **ours(kind, SURVEY.income))
+    x, y, m = B.to_numpy().repeat(w, 0), PARTY.repeat(w), w.sum()
+    asked = "HC0" if kind.startswith("HC") else kind
+    peer = sm.MNLogit(y, x).fit(disp=0, tol=1e-13, **theirs(asked, SURVEY.income.repeat(w)))
+    expected = peer.cov_params() * (m / (m - 8) if kind == "HC1" else 1)
+    if kind == "HC3":  # one Newton step to the fit without each row
+        params, h = peer.params.ravel("F"), peer.predict()[:, 1:]
+        own = [
+            np.kron(np.diag(p) - np.outer(p, p), np.outer(a, a)) for p, a in zip(h, x, strict=True)
+        ]
+        others = -peer.model.hessian(params) - np.array(own)
+        steps = np.linalg.solve(others, peer.model.score_obs(params)[..., None])[..., 0]
+        expected = steps.T @ steps
+    is_known = np.isfinite(found.standard_errors)
+    assert is_known.shape == found.fit.coefficients.shape and is_known[:, :4].all()
+    covariance = found.covariance[np.ix_(is_known.ravel(), is_known.ravel())]
+    assert_allclose(FROM_FIRST @ covariance @ FROM_FIRST.T, expected, rtol=1e-6)
+    assert_allclose(covariance.reshape(3, 4, 12).sum(0), 0, atol=1e-14)
+    assert found.to_frame().p_value["2: age"] == found.p_values[2, 2]
+
+
+def test_softmax_intervals_are_those_of_each_class_against_the_rest():
+    found = jaxml.infer(jaxml.softmax(VOTERS, PARTY))
+
+    def log_odds(coefficients):
+        h = jax.nn.softmax(B.to_numpy()[:5] @ coefficients.reshape(3, 4).T)
+        return jnp.log(h / (1 - h))
+
+    with jax.enable_x64(True):
+        point = found.coefficients.ravel()
+        centre, slopes = np.array(log_odds(point)), np.array(jax.jacobian(log_odds)(point))
+    reach = 1.959963984540054 * np.sqrt(np.vecdot(slopes @ found.covariance, slopes))
+    expected = 1 / (1 + np.exp(-np.stack([centre - reach, centre + reach], -1)))
+    assert_allclose(found.interval(VOTERS[:5]), expected)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_penalised_softmax_of_two_classes_is_logistic(kind):
+    voters = VOTERS.assign(educ=pd.Categorical(VOTERS.educ))
+    pair = jaxml.infer(jaxml.softmax(voters, VOTE, lam=20), **ours(kind, SURVEY.income))
+    one = jaxml.infer(jaxml.logistic(voters, VOTE, lam=10), **ours(kind, SURVEY.income))
+    assert_allclose(2 * pair.standard_errors, [one.standard_errors] * 2)
