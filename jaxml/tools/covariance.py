@@ -38,6 +38,15 @@ class Sampling(NamedTuple):
     are_counts: bool = True  # a weight is a number of rows, and not one row's precision
     clusters: np.ndarray | None = None  # a number for each of J's rows, from 0 with no gaps
 
+    @property
+    def cluster_count(self) -> int | None:
+        """G."""
+        return None if self.clusters is None else int(self.clusters.max()) + 1
+
+    def rows(self, J: Objective) -> int:
+        """m."""
+        return round(float(J.mass)) if self.are_counts else J.rows.length
+
 
 class _Bread(NamedTuple):
     """H and the sums that it came from, in coordinates that suit it: β = span @ u in each class."""
@@ -85,7 +94,7 @@ def fit_and_spread(J: Objective, sampling: Sampling, fit: Fit | None = None) -> 
 
 def _spread(J: Objective, batch: Batch, beta: np.ndarray, sampling: Sampling) -> Spread:
     bread = _bread(batch.shortest(), beta, J.rows.length, J.coordinates.norms)
-    rows = round(float(J.mass)) if sampling.are_counts else J.rows.length
+    rows = sampling.rows(J)
     spare = rows - bread.parameters if rows > bread.parameters else np.nan
     dispersion = 2 * bread.loss / spare if J.family.is_quadratic else 1.0
     inverse, is_penalised = bread.root @ bread.root.T, batch.penalty.has_ridge
@@ -139,8 +148,7 @@ def _shown(
 
 
 def _small_sample_factor(sampling: Sampling, rows: int, spare: float, is_penalised: bool) -> float:
-    if sampling.clusters is not None:
-        clusters = int(sampling.clusters.max()) + 1
+    if clusters := sampling.cluster_count:
         return clusters / (clusters - 1) * (rows - 1) / spare
     if sampling.errors == "HC1":
         return rows / spare

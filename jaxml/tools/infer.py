@@ -73,30 +73,38 @@ def infer_fit(
         are_counts=weights != "precision",
         clusters=None if clusters is None else _cluster_numbers(J, clusters),
     )
+    rows = sampling.rows(J)
+    # A penalty fixes each of its terms, so this needs no fit, which on a wide table takes long.
+    penalised = np.count_nonzero(np.broadcast_to(J.lam, J.features.size - J.features.intercept))
+    _require_freedom(J, sampling, rows - penalised * max(J.family.loss.columns - 1, 1))
     fit, spread = fit_and_spread(J, sampling, fit)
     assert fit.model is not None
+    spare = rows - spread.parameters
+    _require_freedom(J, sampling, spare)
 
-    spare = spread.rows - spread.parameters
-    needs_residuals = J.family.is_quadratic or sampling.errors != "classical"
-    if spare < 0 or (spare == 0 and needs_residuals):
-        raise NoStandardErrors(
-            f"no degrees of freedom are left for standard errors: {count(spread.rows, 'row')}"
-            f" and {count(J.size, 'coefficient')}; use fewer terms or more rows"
-        )
-    groups = None if sampling.clusters is None else int(sampling.clusters.max()) + 1
-    freedom = spare if groups is None else groups - 1
+    freedom = spare if sampling.cluster_count is None else sampling.cluster_count - 1
     return Inference(
         fit=fit,
         model=fit.model,
         spread=spread,
         errors=sampling.errors,
         weights=weights,
-        clusters=groups,
+        clusters=sampling.cluster_count,
         level=float(share),
         degrees_of_freedom=freedom if J.family.is_quadratic else math.inf,
         is_penalised=bool(np.any(J.lam)),
         note=_note(J, fit, sampling, spread),
     )
+
+
+def _require_freedom(J: Objective, sampling: Sampling, spare: int) -> None:
+    """A saturated table of counts has errors all the same, since its variance is its mean."""
+    needs_residuals = J.family.is_quadratic or sampling.errors != "classical"
+    if spare < 0 or (spare == 0 and needs_residuals):
+        raise NoStandardErrors(
+            f"no degrees of freedom are left for standard errors: {count(sampling.rows(J), 'row')}"
+            f" and {count(J.size, 'coefficient')}; use fewer terms or more rows"
+        )
 
 
 def _meaning_of_weights(J: Objective, weights: str | None) -> str | None:

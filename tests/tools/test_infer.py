@@ -237,6 +237,12 @@ def test_on_a_mesh(kind):
     assert_allclose(found.covariance, expected.covariance)
 
 
+def test_more_penalised_terms_than_rows_are_refused_before_any_fit(monkeypatch):
+    monkeypatch.setattr("jaxml.tools.covariance.fit_cost", None)
+    with pytest.raises(NoStandardErrors, match="no degrees of freedom"):
+        jaxml.infer(jaxml.linear(np.eye(3, 6), [1, 2, 4], lam=[0, 0, 1, 1, 1, 1]))
+
+
 def test_too_many_parameters_are_refused_before_any_fit(monkeypatch):
     monkeypatch.setattr(plan, "MOST_PARAMETERS", 2)
     with pytest.raises(NoStandardErrors, match="too many for a covariance"):
