@@ -12,9 +12,8 @@ from jaxml.columns import categories, indexes, inputs
 from jaxml.columns.encoded import Encoded
 from jaxml.columns.features import Features
 from jaxml.columns.inputs import Data
-from jaxml.columns.products import MAX_DEGREE, MAX_TERMS, Term, without_one
 from jaxml.columns.sparse import Values
-from jaxml.results import choices, saved_format, scores
+from jaxml.results import choices, saved_fields, saved_format, scores
 from jaxml.results.choices import Label
 from jaxml.results.printing import lines, reference_line
 from jaxml.results.saved_format import Record, list_of, require
@@ -178,7 +177,9 @@ class Model:
                 " keep its coefficients instead"
             )
         features, terms = self.features, self.features.names
-        classes = [_plain_label(label) for label in self.classes] if self.classes else None
+        classes = (
+            [saved_fields.plain_label(label) for label in self.classes] if self.classes else None
+        )
         with np.errstate(all="ignore"):  # raw powers can overflow where the basis does not
             raw = self.coefficients.reshape(-1, len(terms))
         rows = np.where(np.isfinite(raw), raw.astype(object), np.array(None)).tolist()
@@ -207,15 +208,15 @@ class Model:
         features = Features(
             columns=columns,
             intercept=record["intercept"],
-            products=_read_products(record.get("products"), len(centre)),
+            products=saved_fields.read_products(record.get("products"), len(centre)),
             centre=centre,
             spread=spread,
         )
-        classes, offset = _read_classes(record), record.get("offset")
+        classes, offset = saved_fields.read_classes(record), record.get("offset")
         beta = saved_format.read_rows(record.get("beta"), "beta", len(features.terms))
         is_softmax = record["kind"] == "softmax"
         require(len(beta) == (len(classes) if classes and is_softmax else 1), "beta")
-        require(offset is None or (knows_offset(record) and not is_softmax), "offset")
+        require(offset is None or (saved_fields.knows_offset(record) and not is_softmax), "offset")
         exposure = None if offset is None else offset["exposure"]
         require(isinstance(exposure, str | None), "offset")
         model = cls(
@@ -246,44 +247,3 @@ class Model:
 def names_by_class(classes: Sequence[Label], terms: Sequence[str]) -> tuple[str, ...]:
     """The names of a softmax's flat entries."""
     return tuple(f"{label}: {term}" for label in classes for term in terms)
-
-
-def knows_offset(record: Record) -> bool:
-    """Whether a saved model's offset is none, or of the one form that this version writes."""
-    offset = record.get("offset")
-    return offset is None or (isinstance(offset, dict) and set(offset) == {"exposure"})
-
-
-def _plain_label(label: Label) -> str | int | float:
-    plain = label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
-    if not isinstance(plain, str | int | float):
-        raise ValueError(
-            f"the class {label!r} cannot be saved; fit on labels that are text, numbers or booleans"
-        )
-    return plain
-
-
-def _read_classes(record: Record) -> tuple[Label, ...] | None:
-    if record["kind"] not in ("logistic", "softmax"):
-        require(record.get("classes") is None, "classes")
-        return None
-    classes: Any = record.get("classes")
-    require(list_of(classes, str) or list_of(classes, int, float, bool), "classes")
-    require(len(classes) == 2 if record["kind"] == "logistic" else len(classes) >= 2, "classes")
-    are_distinct = len(set(classes)) == len(classes)
-    require(are_distinct and not any(map(inputs.is_missing, classes)), "classes")
-    return tuple(classes)
-
-
-def _read_products(entries: Any, width: int) -> tuple[Term, ...]:
-    """Products as `Features` needs them: sorted, and still terms once a factor is taken out."""
-    if entries == []:
-        return ()
-    require(list_of(entries, list) and all(list_of(term, int) for term in entries), "products")
-    if len(entries) + width > MAX_TERMS or max(map(len, entries)) > MAX_DEGREE:
-        raise saved_format.Damaged("it has too many terms")
-    products = [tuple(sorted(term)) for term in entries]
-    require(products == sorted(set(products), key=lambda term: (len(term), term)), "products")
-    terms = {*products, *((j,) for j in range(width))}
-    require(all(terms.issuperset(without_one(term).values()) for term in products), "products")
-    return tuple(products)

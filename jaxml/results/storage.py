@@ -2,9 +2,9 @@
 
 import os
 
-from jaxml.results import saved_format
+from jaxml.results import saved_fields, saved_format
 from jaxml.results.clusters import Centroids
-from jaxml.results.model import SAVED_KINDS, Model, knows_offset
+from jaxml.results.model import SAVED_KINDS, Model
 from jaxml.results.whole_files import FilePath
 
 
@@ -27,7 +27,7 @@ def load(path: FilePath) -> Model | Centroids:
             return Centroids.from_record(record)
         if kind not in SAVED_KINDS:
             raise ValueError(f"{name} holds a {kind!r} model, which needs a newer jaxml")
-        if not knows_offset(record):  # predictions that ignored it would be wrong
+        if not saved_fields.knows_offset(record):  # predictions that ignored it would be wrong
             raise ValueError(f"{name} holds another sort of offset, which needs a newer jaxml")
         return Model.from_record(record)
     except saved_format.Damaged as error:
