@@ -76,7 +76,7 @@ def infer_fit(
     rows = sampling.rows(J)
     # A penalty fixes each of its terms, so this needs no fit, which on a wide table takes long.
     penalised = np.count_nonzero(np.broadcast_to(J.lam, J.features.size - J.features.intercept))
-    _require_freedom(J, sampling, rows - penalised * max(J.family.loss.columns - 1, 1))
+    _require_freedom(J, sampling, rows - int(penalised) * max(J.family.loss.columns - 1, 1))
     fit, spread = fit_and_spread(J, sampling, fit)
     assert fit.model is not None
     spare = rows - spread.parameters
