@@ -1,11 +1,14 @@
 """One function for each picture. Each draws on `ax`, or on a new figure, and returns the axes."""
 
 from jaxml.plot.canvas import BLUE, COLOURS, GREEN, ORANGE, PINK, RED, SKY
+from jaxml.plot.classifiers import calibration, confusion, roc
 from jaxml.plot.clustering import clusters, elbow
 from jaxml.plot.curves import fit
+from jaxml.plot.intervals import coefficients
 from jaxml.plot.landscape import cost
+from jaxml.plot.misses import residuals
 from jaxml.plot.regions import boundary
-from jaxml.plot.studies import learning_curve, validation
+from jaxml.plot.studies import learning_curve, path, validation
 from jaxml.plot.sweeps import heatmap, sweep
 
 __all__ = [
@@ -17,12 +20,18 @@ __all__ = [
     "RED",
     "SKY",
     "boundary",
+    "calibration",
     "clusters",
+    "coefficients",
+    "confusion",
     "cost",
     "elbow",
     "fit",
     "heatmap",
     "learning_curve",
+    "path",
+    "residuals",
+    "roc",
     "sweep",
     "validation",
 ]

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from jaxml.columns import sparse
 from jaxml.columns.inputs import Data
 from jaxml.plot import canvas
 from jaxml.plot.canvas import BLUE, COLOURS, MARKERS, MOST_CURVES
@@ -17,7 +18,7 @@ def clusters(result: Clustering, X: Data, *, ax: Axes | None = None) -> Axes:
     """Rows by cluster, with numbered centroids. More than two columns become two principal axes."""
     model = result.model
     values = encoded(model.columns, X)
-    values = values[canvas.rows_to_show(len(values))]
+    values = sparse.written_out(values[canvas.rows_to_show(sparse.shape_of(values)[0])])
     labels = model.label(values)
     centroids, names = model.centroids, list(model.names)
     if len(names) == 1:

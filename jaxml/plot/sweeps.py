@@ -66,7 +66,7 @@ def sweep(result: Sweep, *, ax: Any = None) -> Axes:
         else f"Descent with {result.optimizer}"
     )
     canvas.label(ax, "step", "cost J(θ)", f"{how} at each learning rate α")
-    return canvas.legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
+    return canvas.legend(ax, **canvas.BESIDE)
 
 
 def heatmap(result: Sweep, x: str, y: str, *, ax: Any = None) -> Axes:

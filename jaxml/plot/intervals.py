@@ -1,0 +1,93 @@
+"""Coefficients, and how sure they are."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from jaxml.plot import canvas
+from jaxml.plot.subjects import Fitted, model_of
+from jaxml.results.inference import Inference
+from jaxml.results.model import Model
+
+MOST_TERMS = 24  # lines that a picture of the usual height has room for
+
+
+def coefficients(result: Fitted, *, ax: Axes | None = None) -> Axes:
+    """Each coefficient but the intercept, with its interval if `result` is from `infer`.
+
+    Of more than 24, it shows those furthest from zero: in standard errors, if there are any.
+    """
+    model = model_of(result)
+    values = result.coefficients.ravel()
+    ends, meaning = _ends(result, values)
+    strengths, order = abs(values), "largest"
+    if isinstance(result, Inference):
+        with np.errstate(all="ignore"):
+            strengths, order = strengths / result.standard_errors.ravel(), "clearest"
+    slopes = _slopes(model)
+    ranked = slopes[np.argsort(-np.nan_to_num(strengths[slopes], nan=-1), kind="stable")]
+    if len(ranked) > MOST_TERMS:
+        ranked = ranked[values[ranked] != 0][:MOST_TERMS]  # those that l1 dropped say nothing
+    classes, terms = np.divmod(ranked, model.shape[-1])
+    order_of_lines = np.lexsort([classes, terms])  # a term's classes go together
+    shown, classes = ranked[order_of_lines], classes[order_of_lines]
+
+    ax, lines = canvas.axes(ax), np.arange(len(shown))
+    palette = canvas.colours(len(values) // model.shape[-1])
+    colours = [palette[k] for k in classes]
+    ax.axvline(0, color="black", linewidth=0.8)
+    ax.hlines(lines, *ends[:, shown], colors=colours, linewidth=1.8)
+    ax.scatter(values[shown], lines, s=24, color=colours or None, zorder=3)
+    ax.set_ylim(max(len(shown), 1) - 0.4, -0.6)
+    ax.grid(axis="y", color="0.92")
+    ax.set_axisbelow(True)
+    size = "small" if len(shown) > 12 else "medium"
+    names = model.names
+    labels = [canvas.coefficient_name(names, model.classes, j) for j in shown]
+    canvas.name_ticks(ax.yaxis, lines, labels, size=size)
+    # Terms in different units share one axis, so a small one can be read only from its numbers.
+    is_interval = isinstance(result, Inference) and not result.is_penalised
+    numbers = [
+        _written(*three, is_interval=is_interval) for three in np.vstack([values, ends]).T[shown]
+    ]
+    right = ax.secondary_yaxis("right")
+    canvas.name_ticks(right.yaxis, lines, numbers, size="small")
+    right.tick_params(length=0)
+
+    title = f"Coefficients{meaning}"
+    if not len(shown):
+        title += f"\nall {len(slopes):,} are zero"
+    elif len(shown) < len(slopes):
+        are_all_kept = len(shown) == np.count_nonzero(values[slopes])
+        which = f"{len(shown)} that are not zero," if are_all_kept else f"{len(shown)} {order}"
+        title += f"\nthe {which} of {len(slopes):,}"
+    canvas.label(ax, "coefficient", "", title)
+    return ax
+
+
+def _slopes(model: Model) -> np.ndarray:
+    """The flat positions of the coefficients that are no intercept, which would dwarf them."""
+    positions = np.arange(len(model.beta)).reshape(-1, model.shape[-1])
+    return (positions[:, 1:] if model.features.intercept else positions).ravel()
+
+
+def _ends(result: Fitted, values: np.ndarray) -> tuple[np.ndarray, str]:
+    """The two ends of each line, and what they mean."""
+    if not isinstance(result, Inference):
+        return np.full((2, len(values)), np.nan), ""
+    if result.is_penalised:  # which has no intervals
+        errors = result.standard_errors.ravel()
+        return np.array([values - errors, values + errors]), " ± 1 standard error"
+    ends = np.array([result.lower.ravel(), result.upper.ravel()])
+    return ends, f" with {100 * result.level:.10g}% intervals"
+
+
+def _written(value: float, lower: float, upper: float, *, is_interval: bool) -> str:
+    if np.isnan(value):
+        return "not identified"
+    if np.isnan(lower):
+        return canvas.short(value)
+    width = upper - lower  # a narrow interval needs more digits to show two different ends
+    more = int(np.clip(np.log10(abs(value) / width), 0, 4)) if value and 0 < width < np.inf else 0
+    if not is_interval:
+        return f"{canvas.short(value, 3 + more)} ± {canvas.short(width / 2)}"
+    return "{}  [{}, {}]".format(*(canvas.short(x, 3 + more) for x in (value, lower, upper)))
