@@ -1,18 +1,22 @@
 """scikit-learn estimators over jaxml, for pipelines and searches. Needs the `sklearn` extra."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 import jaxml
-from jaxml.columns import indexes, inputs
+from jaxml.columns import indexes, inputs, sparse
 from jaxml.columns.inputs import Data
 from jaxml.columns.products import Interactions
+from jaxml.results import choices
 
 try:
     from sklearn import base
+    from sklearn.metrics import d2_tweedie_score
     from sklearn.utils import Tags, check_random_state
     from sklearn.utils.multiclass import check_classification_targets, type_of_target
     from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
@@ -26,7 +30,7 @@ def _validated(estimator: base.BaseEstimator, X: Data, *y: Data, reset: bool) ->
         inputs.refuse_masked(name, value)
     if hasattr(X, "columns"):
         return validate_data(estimator, X, *y, reset=reset, skip_check_array=True)
-    return validate_data(estimator, X, *y, reset=reset, ensure_all_finite=False)
+    return validate_data(estimator, X, *y, reset=reset, ensure_all_finite=False, accept_sparse=True)
 
 
 def _new_rows(estimator: base.BaseEstimator, X: Data) -> Data:
@@ -34,7 +38,14 @@ def _new_rows(estimator: base.BaseEstimator, X: Data) -> Data:
     return _validated(estimator, X, reset=False)
 
 
-class _Regression(base.BaseEstimator):
+class _Estimator(base.BaseEstimator):
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class _Regression(_Estimator):
     """The options are those of `jaxml.linear`; `fit_` is the `Fit`, with its status and check."""
 
     def __init__(
@@ -45,6 +56,7 @@ class _Regression(base.BaseEstimator):
         intercept: bool = True,
         reference: Mapping[Any, object] | None = None,
         interactions: Interactions | None = None,
+        l1: ArrayLike = 0.0,
     ) -> None:
         self.lam = lam
         self.degree = degree
@@ -52,6 +64,7 @@ class _Regression(base.BaseEstimator):
         self.intercept = intercept
         self.reference = reference
         self.interactions = interactions
+        self.l1 = l1
 
     def _training_rows(self, X: Data, y: Data, weights: Data) -> tuple[Data, Data]:
         indexes.require_same_order(X=X, y=y, sample_weight=weights)  # before y loses its index
@@ -59,15 +72,33 @@ class _Regression(base.BaseEstimator):
 
     def _fit(
         self, cost: Callable[..., "jaxml.Objective"], X: Data, y: Data, weights: Data
-    ) -> tuple[float, np.ndarray]:
-        """The intercept, and the other coefficients."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The intercepts and the other coefficients, with a row for each z."""
         self.fit_ = jaxml.fit(cost(X, y, weights=weights, **self.get_params()))
-        coefficients = self.fit_.coefficients
-        return (coefficients[0], coefficients[1:]) if self.intercept else (0.0, coefficients)
+        coefficients = np.atleast_2d(self.fit_.coefficients)
+        if self.intercept:
+            return coefficients[:, 0], coefficients[:, 1:]
+        return np.zeros(len(coefficients)), coefficients
 
     def predict(self, X: Data) -> np.ndarray:
         X = _new_rows(self, X)
         return self.fit_.predict(X)
+
+
+class _Penalised(_Regression):
+    """λ is 1 by default, as in scikit-learn, since with no penalty there may be no minimum."""
+
+    def __init__(
+        self,
+        lam: ArrayLike = 1.0,
+        degree: int = 1,
+        scale: str | None = None,
+        intercept: bool = True,
+        reference: Mapping[Any, object] | None = None,
+        interactions: Interactions | None = None,
+        l1: ArrayLike = 0.0,
+    ) -> None:
+        super().__init__(lam, degree, scale, intercept, reference, interactions, l1)
 
 
 def _check_scored(X: Data, y: Data, weights: Data) -> None:
@@ -78,11 +109,12 @@ def _check_scored(X: Data, y: Data, weights: Data) -> None:
 
 
 class LinearRegression(base.RegressorMixin, _Regression):
-    """Least squares; with `lam`, scikit-learn's Ridge(alpha=lam)."""
+    """Least squares; with `lam`, scikit-learn's Ridge(alpha=lam), and with `l1` its
+    Lasso(alpha=l1 / rows)."""
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         X, y = self._training_rows(X, y, sample_weight)
-        self.intercept_, self.coef_ = self._fit(jaxml.linear, X, y, sample_weight)
+        (self.intercept_,), (self.coef_,) = self._fit(jaxml.linear, X, y, sample_weight)
         return self
 
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
@@ -91,29 +123,39 @@ class LinearRegression(base.RegressorMixin, _Regression):
         return float(super().score(X, y, sample_weight))
 
 
-class LogisticRegression(base.ClassifierMixin, _Regression):
-    """Two classes; scikit-learn's LogisticRegression(C=1 / lam)."""
+class PoissonRegression(base.RegressorMixin, _Penalised):
+    """Counts; scikit-learn's PoissonRegressor(alpha=lam / rows).
 
-    def __init__(
-        self,
-        lam: ArrayLike = 1.0,
-        degree: int = 1,
-        scale: str | None = None,
-        intercept: bool = True,
-        reference: Mapping[Any, object] | None = None,
-        interactions: Interactions | None = None,
-    ) -> None:
-        super().__init__(lam, degree, scale, intercept, reference, interactions)
+    For counts over different exposures, fit y / exposure with the exposure as `sample_weight`.
+    """
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        X, y = self._training_rows(X, y, sample_weight)
+        (self.intercept_,), (self.coef_,) = self._fit(jaxml.poisson, X, y, sample_weight)
+        return self
+
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """D², the share of the deviance that is explained."""
+        _check_scored(X, y, sample_weight)
+        return float(d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=1))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags
+
+
+class LogisticRegression(base.ClassifierMixin, _Penalised):
+    """Logistic for two classes and softmax for more; scikit-learn's with C = 1 / lam."""
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         X, y = self._training_rows(X, y, sample_weight)
         y = column_or_1d(y, warn=True)
         if type_of_target(y, "y", raise_unknown=True) != "binary":
             check_classification_targets(y)
-            raise ValueError("Only binary classification is supported.")
-        intercept, coefficients = self._fit(jaxml.logistic, X, y, sample_weight)
-        self.intercept_ = np.array([intercept])
-        self.coef_ = coefficients[None]
+        is_present = inputs.weights(sample_weight, len(y)) > 0
+        cost = jaxml.softmax if len(inputs.some_labels(y[is_present])) > 2 else jaxml.logistic
+        self.intercept_, self.coef_ = self._fit(cost, X, y, sample_weight)
         self.classes_ = np.array(self.fit_.classes, y.dtype)
         return self
 
@@ -122,23 +164,27 @@ class LogisticRegression(base.ClassifierMixin, _Regression):
         return self.fit_.decision(X)
 
     def predict_proba(self, X: Data) -> np.ndarray:
-        X = _new_rows(self, X)
-        h = self.fit_.probability(X)
-        return np.column_stack([1 - h, h])
+        return choices.probabilities(self.decision_function(X))
 
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """Accuracy."""
         _check_scored(X, y, sample_weight)
         return float(super().score(X, y, sample_weight))
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        assert tags.classifier_tags is not None
-        tags.classifier_tags.multi_class = False
-        return tags
+
+def _merged(X: Data, weights: Data) -> tuple[Data, np.ndarray, np.ndarray]:
+    """A sparse X's distinct rows, their total weights, and each row's place among them.
+
+    k-means writes its rows out, and those of a one-hot encoder are mostly repeats.
+    """
+    rows = inputs.finite("X", sparse.canonical(X))
+    parts = [slice(*ends) for ends in pairwise(rows.indptr)]
+    keys = [rows.indices[part].tobytes() + rows.data[part].tobytes() for part in parts]
+    _, first, place_of = np.unique(np.array(keys, object), return_index=True, return_inverse=True)
+    return rows[first], np.bincount(place_of, inputs.weights(weights, len(keys))), place_of
 
 
-class KMeans(base.ClusterMixin, base.BaseEstimator):
+class KMeans(base.ClusterMixin, _Estimator):
     """The options are those of `jaxml.kmeans`; `clustering_` is its result."""
 
     def __init__(
@@ -162,6 +208,9 @@ class KMeans(base.ClusterMixin, base.BaseEstimator):
         seed = self.random_state
         if not isinstance(seed, int):
             seed = check_random_state(seed).randint(2**31)
+        place_of = slice(None)
+        if sparse.is_sparse(X):
+            X, sample_weight, place_of = _merged(X, sample_weight)
         found = jaxml.kmeans(
             X,
             self.n_clusters,
@@ -171,7 +220,7 @@ class KMeans(base.ClusterMixin, base.BaseEstimator):
             scale=self.scale,
             seed=seed,
         )
-        self.clustering_ = found
+        found = self.clustering_ = replace(found, labels=found.labels[place_of])
         self.cluster_centers_ = found.centroids
         self.labels_ = found.labels
         self.inertia_ = found.cost * found.sizes.sum()
@@ -187,5 +236,6 @@ class KMeans(base.ClusterMixin, base.BaseEstimator):
         _check_scored(X, None, sample_weight)
         labels = self.predict(X)
         model = self.clustering_.model
-        gaps = (model.columns.encode(X) - model.centre) / model.spread - model.points[labels]
+        values = sparse.written_out(model.columns.encode(X))
+        gaps = (values - model.centre) / model.spread - model.points[labels]
         return -float(np.sum(gaps**2, 1) @ inputs.weights(sample_weight, len(gaps)))

@@ -7,11 +7,12 @@ from numpy.testing import assert_allclose
 from sklearn import cluster, datasets, linear_model
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from jaxml import estimators
 
+REGRESSIONS = ["LinearRegression", "LogisticRegression", "PoissonRegression"]
 # Random starts differ between weighted and repeated rows, as in scikit-learn's own KMeans, and
 # the other two ask for more clusters than there are distinct rows, which is an error here.
 KMEANS_EXCUSED = {
@@ -22,7 +23,7 @@ KMEANS_EXCUSED = {
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-@pytest.mark.parametrize("name", ["LinearRegression", "LogisticRegression", "KMeans"])
+@pytest.mark.parametrize("name", [*REGRESSIONS, "KMeans"])
 def test_scikit_learns_own_checks(name):
     results = check_estimator(getattr(estimators, name)(), on_fail=None)
     failed = {result["check_name"] for result in results if result["status"] == "failed"}
@@ -54,7 +55,7 @@ def test_k_means_reports_as_scikit_learn_does():
     assert_allclose([ours.inertia_, ours.score(X)], [peer.inertia_, peer.score(X)])
 
 
-@pytest.mark.parametrize("name", ["LinearRegression", "LogisticRegression", "KMeans"])
+@pytest.mark.parametrize("name", [*REGRESSIONS, "KMeans"])
 def test_what_lies_under_a_mask_is_never_used(name):
     X, y = np.arange(10.0)[:, None], np.arange(10) % 2
     estimator = getattr(estimators, name)()
@@ -65,3 +66,56 @@ def test_what_lies_under_a_mask_is_never_used(name):
     if name != "KMeans":
         with pytest.raises(ValueError, match="y has a masked value in row 1"):
             estimator.fit(X, np.ma.masked_equal(y, 1))
+
+
+def test_k_means_of_sparse_rows_that_repeat():
+    shop = np.repeat([2, 0, 1, 3, 0], [30, 20, 1, 1, 5])[:, None]
+    X = OneHotEncoder().fit_transform(shop)
+    ours, peer = estimators.KMeans(3).fit(X), cluster.KMeans(3, n_init=20, random_state=0).fit(X)
+    assert_allclose([ours.inertia_, ours.score(X)], [peer.inertia_, peer.score(X)])
+    assert (ours.labels_ == ours.predict(X)).all() and ours.clustering_.sizes.sum() == 57
+
+
+def test_many_classes_are_a_softmax():
+    iris = datasets.load_iris()
+    X, y = iris.data, iris.target_names[iris.target]
+    ours = estimators.LogisticRegression(2).fit(X, y)
+    peer = linear_model.LogisticRegression(C=0.5, solver="newton-cg", tol=1e-12).fit(X, y)
+    assert_allclose(ours.coef_, peer.coef_, atol=1e-6)
+    assert_allclose(ours.predict_proba(X), peer.predict_proba(X), atol=1e-6)
+    assert ours.intercept_.shape == (3,) and list(ours.classes_) == list(peer.classes_)
+    two = estimators.LogisticRegression().fit(X, y, sample_weight=y != "setosa")
+    assert_allclose(two.coef_, estimators.LogisticRegression().fit(X[50:], y[50:]).coef_)
+
+
+def test_counts_over_exposures():
+    random = np.random.default_rng(0)
+    X, years = random.normal(size=(200, 2)), random.uniform(0.5, 9, 200)
+    rate = random.poisson(years * np.exp(X[:, 0])) / years
+    ours = estimators.PoissonRegression(3).fit(X, rate, years)
+    peer = linear_model.PoissonRegressor(alpha=3 / years.sum(), solver="newton-cholesky", tol=1e-12)
+    peer.fit(X, rate, years)
+    assert_allclose([ours.intercept_, *ours.coef_], [peer.intercept_, *peer.coef_], atol=1e-9)
+    assert_allclose(ours.score(X, rate, years), peer.score(X, rate, years))
+
+
+def test_l1_is_the_lasso_and_comes_last():
+    X, y = datasets.load_diabetes(return_X_y=True)
+    ours = estimators.LinearRegression(0, 1, None, True, None, None, 200).fit(X, y)
+    peer = linear_model.Lasso(200 / len(y), tol=1e-13).fit(X, y)
+    assert_allclose(ours.coef_, peer.coef_, rtol=1e-8)
+    for other in estimators.LogisticRegression(l1=10), estimators.PoissonRegression(l1=1):
+        assert 0 < np.count_nonzero(other.fit(X * 10, y > 200).coef_) < 10
+
+
+@pytest.mark.parametrize("levels", [5, 1500])
+def test_a_default_one_hot_pipeline(levels):
+    random = np.random.default_rng(0)
+    shop = random.integers(levels, size=(6000, 1))
+    y = random.normal(size=levels)[shop[:, 0]] + random.logistic(size=6000) > 0
+    peer = linear_model.LogisticRegression(solver="newton-cg", tol=1e-11)
+    ours, theirs = (
+        make_pipeline(OneHotEncoder(), last).fit(shop, y).predict_proba(shop)
+        for last in (estimators.LogisticRegression(), peer)
+    )
+    assert_allclose(ours, theirs, atol=1e-6)
