@@ -33,8 +33,8 @@ def run(options: Namespace) -> None:
     picture("descent", lambda ax: plot.cost(J, descent, ax=ax))
 
     print("\n3. A regression. The data was made as price = 50 + 3·area, plus noise.")
-    line = jaxml.fit(J)
-    print(f"{line}\nR² = {line.score(flats, price):.3f}")
+    line = jaxml.infer(J)
+    print(f"{line}\nR² = {line.fit.score(flats, price):.3f}")
     picture("regression", lambda ax: plot.fit(line, flats, price, ax=ax).set_ylabel("price"))
 
     print("\n4. A curved classifier. Parts pass inside a circle, which terms of degree 2 can draw.")
@@ -42,7 +42,8 @@ def run(options: Namespace) -> None:
     parts = {"width": a, "height": b}
     verdict = np.where(a**2 + b**2 + random.normal(0, 0.4, 300) < 1.5, "pass", "fail")
     classifier = jaxml.fit(jaxml.logistic(parts, verdict, degree=2, lam=0.1))
-    print(f"{classifier}\nAccuracy = {classifier.score(parts, verdict):.1%}")
+    print(classifier)
+    print(classifier.evaluate(parts, verdict))
     picture("boundary", lambda ax: plot.boundary(classifier, parts, verdict, ax=ax))
 
     print("\n5. No labels. k-means finds the three clouds, made at (0, 0), (5, 1) and (2, 5).")

@@ -1,104 +1,67 @@
-"""`jaxml fit`: the exact minimum, with standard errors and a held-out score."""
+"""`jaxml fit`: the exact minimum, with its intervals and held-out scores."""
 
 from argparse import Namespace
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 
 import jaxml
-from jaxml.cli import loading, outputs, regression
-from jaxml.columns import inputs
-from jaxml.files.reading import Table
-from jaxml.results.errors import FitError
-from jaxml.results.fit import Fit
-from jaxml.results.printing import footer, lines, reference_line, table
-from jaxml.results.studies import Validation
+from jaxml.cli import beside, coefficients, loading, outputs, pictures, regression, scoring
+from jaxml.results import choices
+from jaxml.results.printing import footer
+from jaxml.results.studies import ARGUMENTS, STRENGTHS
+from jaxml.results.tables import as_text
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-FOLDS = 5
-PENALISED_ERRORS = "With a penalty, standard errors measure spread, not the bias from shrinkage."
+AUTO_SCALES = {"l2": "range", "l1": "std"}  # a penalty that is chosen must not depend on units
 
 
 def run(options: Namespace) -> None:
-    auto = options.lam == "auto"
-    outputs.prepare(options, ["fit.png", "validation.png"] if auto else ["fit.png"])
+    tuned = _tuned_penalty(options)
+    coefficients.check_options(options)
+    outputs.prepare(options, pictures.possible(tuned))
     rows = loading.read(options)
-    lam = 0.0 if auto else options.lam
-    J, title, about = regression.build(options, rows, lam, "range" if auto else None)
-    folds = max(min(FOLDS, len(rows)), 2)
-    if auto:
-        study = jaxml.cross_validate(J, folds=folds, seed=options.seed)
-        lam = study.best_lam
-        J = J.replace(lam=lam)
-    else:
-        study = _held_out(J, lam, folds, options.seed) if len(rows) > 1 else None
-    result = study.fit if study else jaxml.fit(J)
-    errors = _standard_errors(J, result)
-    held_out = float(np.nanmin(study.held_out)) if study else np.nan
-    _write_files(options, rows, result, study if auto else None)
+    cost = regression.build(options, rows, AUTO_SCALES[tuned] if tuned else None)
+    J, facts = cost.J, cost.facts
+    choices.check_threshold(options.threshold, J.classes)
+    clusters = None
+    if options.cluster_by is not None:
+        clusters = beside.cluster_numbers(rows, options.cluster_by)
+    folds = scoring.draw_folds(J, options.seed, clusters)
 
-    terms = zip(result.names, result.coefficients, errors, strict=True)
-    summary = lines(
-        f"{title}: {result.status}, J = {result.cost:.6g}",
-        table(["term", "coefficient", "standard error"], terms, most=len(errors)),
-        reference_line(result.references),
-        lines(f"Cross-validation chose λ = {lam:.6g}.", study.note) if auto and study else "",
-        PENALISED_ERRORS if lam else "",
-        _score_line(result, rows, held_out, folds),
-        result.note,
-        footer(result),
-    )
-    facts = {
-        "coefficients": dict(zip(result.names, result.coefficients, strict=True)),
-        "standard_errors": dict(zip(result.names, errors, strict=True)),
-        "cost": result.cost,
-        "status": result.status,
-        "held_out": held_out,
-        "unique": not result.note,
-    }
-    outputs.report(options, summary, facts | about | {"lam": lam}, rows.notes)
+    search, choice = None, []
+    if tuned:
+        search = jaxml.cross_validate(J, folds=folds, penalty=tuned)
+        J = J.replace(**{ARGUMENTS[tuned]: search.best_lam})
+        facts[ARGUMENTS[tuned]] = search.best_lam
+        choice = [
+            f"Cross-validation chose {STRENGTHS[tuned]} = {search.best_lam:.6g}.",
+            search.note,
+        ]
+    found = coefficients.estimate(options, J, search.fit if search else None, clusters)
+    scored = scoring.score(options, rows, cost, folds, tuned)
+    result = found.fit
 
-
-def _held_out(J: "jaxml.Objective", lam: float, folds: int, seed: int) -> Validation | None:
-    try:
-        return jaxml.cross_validate(J, [lam], folds=folds, seed=seed)
-    except FitError:  # a fit may exist though a fold's does not
-        return None
-
-
-def _standard_errors(J: "jaxml.Objective", result: Fit) -> np.ndarray:
-    from jaxml.tools.standard_errors import errors_of  # which does not fit again
-
-    return errors_of(J, result)
-
-
-def _score_line(result: Fit, rows: Table, held_out: float, folds: int) -> str:
-    if np.isnan(held_out):
-        return "No held-out score: without some of the rows there is no fit."
-    if result.classes is None and (variance := inputs.vector("y", rows.y).var()) > 0:
-        return f"Held-out R² ({folds} folds): {1 - 2 * held_out / variance:.4g}"
-    return f"Held-out mean loss ({folds} folds): {held_out:.4g}"
-
-
-def _write_files(options: Namespace, rows: Table, result: Fit, search: Validation | None) -> None:
     if options.save is not None:
-        result.save(options.save)
+        assert result.model is not None
+        replace(result.model, exposure=cost.exposure).save(options.save)
         rows.notes.append(f"Saved the model as {options.save}.")
-    if not options.out:
-        return
-    drawings: dict[str, outputs.Drawing] = {"fit.png": lambda ax: _draw_fit(result, rows, ax)}
-    if search:
-        drawings["validation.png"] = lambda ax: jaxml.plot.validation(search, ax=ax)
-    rows.notes.extend(outputs.picture(options.out, name, draw) for name, draw in drawings.items())
+    if options.out:
+        drawings = pictures.of_model(options, rows, cost, found, scored.z)
+        drawings |= pictures.of_search(J, search) if search else {}
+        rows.notes.extend(outputs.picture(options.out, *named) for named in drawings.items())
+
+    heading = f"{cost.title}: {result.status}, J = {result.cost:.6g}"
+    summary = as_text([heading, *found.parts(), *choice, *scored.parts, footer(result)])
+    facts |= {"cost": result.cost, "status": result.status, "unique": not result.note}
+    facts |= {"clusters": None if clusters is None else np.max(clusters) + 1}
+    if options.json:  # why some of its numbers are null
+        rows.notes.extend(filter(None, [found.why_no_errors, scored.why_none]))
+    outputs.report(options, summary, found.facts() | scored.facts | facts, rows.notes)
 
 
-def _draw_fit(result: Fit, rows: Table, ax: "Axes") -> None:
-    assert result.model is not None
-    if result.classes and len(result.model.features.centre) == 2:
-        jaxml.plot.boundary(result, rows.X, rows.y, ax=ax)
-        return
-    jaxml.plot.fit(result, rows.X, rows.y, ax=ax)
-    if not result.classes:
-        ax.set_ylabel(str(rows.target), parse_math=False)
+def _tuned_penalty(options: Namespace) -> str | None:
+    """The penalty that is to be chosen, as `cross_validate` calls it."""
+    tuned = [penalty for penalty, name in ARGUMENTS.items() if getattr(options, name) == "auto"]
+    if len(tuned) > 1:
+        raise ValueError("only one of --lam and --l1 can be auto; give the other a number")
+    return tuned[0] if tuned else None

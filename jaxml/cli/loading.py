@@ -10,6 +10,7 @@ from jaxml.files import reading
 from jaxml.files.raw import Hints
 
 TOOLS = {"fit": "cross_validate", "sweep": "sweep", "cluster": "kmeans"}  # what each command calls
+BESIDE = "exposure", "cluster_by"  # the options that name a column which is no feature
 
 
 def start_jax() -> None:
@@ -36,6 +37,7 @@ def read(options: Namespace) -> reading.Table:
             target=getattr(options, "target", None),
             features=options.features,
             exclude=options.exclude,
+            beside=[name for key in BESIDE if (name := getattr(options, key, None)) is not None],
             keep=getattr(options, "keep", ()),
             text=options.text,
             drop_row_numbers=options.command == "cluster",

@@ -6,6 +6,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -16,6 +17,10 @@ DEVICE_FULL = (
     "the device ran out of memory; use fewer rows or terms, or set JAX_PLATFORMS=cpu to run on"
     " the CPU"
 )
+PENALTIES = {
+    "--lam": "the ridge penalty λ, which shrinks coefficients",
+    "--l1": "the lasso penalty, which also drops terms",
+}
 
 
 def parser() -> argparse.ArgumentParser:
@@ -25,7 +30,7 @@ def parser() -> argparse.ArgumentParser:
     add = root.add_subparsers(dest="command", required=True, metavar="COMMAND").add_parser
     demo = add("demo", help="run every kind of tool on example data, and draw the pictures")
     sweep = add("sweep", help="run gradient descent at many learning rates")
-    fit = add("fit", help="find the exact minimum, with standard errors and a held-out score")
+    fit = add("fit", help="find the exact minimum, with intervals and held-out scores")
     cluster = add("cluster", help="group the rows by k-means")
     predict = add("predict", help="print a saved model's predictions as CSV")
 
@@ -38,7 +43,9 @@ def parser() -> argparse.ArgumentParser:
     )
     for command in sweep, fit:
         _add_regression_options(command)
-    sweep.add_argument("--lam", type=float, default=0.0, metavar="NUMBER", help="the penalty")
+    for flag, meaning in PENALTIES.items():
+        sweep.add_argument(flag, type=float, default=0.0, metavar="NUMBER", help=meaning)
+        fit.add_argument(flag, type=_strength, default=0.0, metavar="NUMBER|auto", help=meaning)
     sweep.add_argument("--rates", type=_numbers, nargs="+", metavar="RATE", help="the rates to try")
     sweep.add_argument("--steps", type=int, default=200, metavar="N", help="default: 200")
     sweep.add_argument(
@@ -46,7 +53,23 @@ def parser() -> argparse.ArgumentParser:
     )
     sweep.add_argument("--batch-size", type=int, metavar="N", help="rows a step (default: all)")
     sweep.add_argument("--seeds", type=int, default=1, metavar="N", help="runs for each rate")
-    fit.add_argument("--lam", type=_lam, default=0.0, metavar="NUMBER|auto", help="the penalty")
+    fit.add_argument(
+        "--errors",
+        choices=["classical", "HC0", "HC1", "HC3"],
+        help="the standard errors: classical (default), or robust to unequal variances",
+    )
+    fit.add_argument(
+        "--cluster-by",
+        metavar="COLUMN",
+        help="rows with one value here are not independent: for the errors and the folds",
+    )
+    for command in fit, predict:
+        command.add_argument(
+            "--threshold",
+            type=_probability,
+            metavar="P",
+            help="predict class 1 where its probability is at least this (default: 0.5)",
+        )
     cluster.add_argument("--k", type=int, metavar="N", help="how many clusters (default: choose)")
     _add_names(cluster, "--keep", "columns to copy to labels.csv, and not to cluster on")
     for command in fit, cluster:
@@ -55,6 +78,9 @@ def parser() -> argparse.ArgumentParser:
     for command in sweep, fit, cluster:
         _add_learning_options(command)
     predict.add_argument("saved", metavar="MODEL.json", help="a model from --save")
+    predict.add_argument(
+        "--exposure", metavar="COLUMN", help="default: the column that the model was fitted with"
+    )
     _add_names(predict, "--keep", "columns to copy to the output, such as an ID")
     predict.add_argument(
         "--unseen",
@@ -70,7 +96,12 @@ def parser() -> argparse.ArgumentParser:
 def _add_regression_options(command: argparse.ArgumentParser) -> None:
     option = command.add_argument
     option("--target", required=True, metavar="COLUMN", help="the column to predict")
-    option("--model", choices=["linear", "logistic"], help="default: logistic for two classes")
+    option(
+        "--model",
+        choices=["linear", "logistic", "softmax", "poisson"],
+        help="default: logistic for two classes, softmax for text with more, otherwise linear",
+    )
+    option("--exposure", metavar="COLUMN", help="for poisson: what each count is a count over")
     option("--positive", metavar="LABEL", help="class 1 (default: the label that sorts last)")
     option("--degree", type=int, default=1, metavar="N", help="add terms up to this degree")
     repeatable = partial(option, action="append", default=[])
@@ -126,7 +157,14 @@ def _numbers(text: str) -> list[float]:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number") from None
 
 
-def _lam(text: str) -> float | str:
+def _probability(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a probability from 0 to 1")
+
+
+def _strength(text: str) -> float | str:
     try:
         return text if text == "auto" else float(text)
     except ValueError:

@@ -5,29 +5,59 @@ from argparse import Namespace
 
 import numpy as np
 
-from jaxml.cli import loading, outputs
+from jaxml.cli import beside, loading, outputs
 from jaxml.files import reading, writing
+from jaxml.results import choices
+from jaxml.results.clusters import Centroids
 from jaxml.results.model import Model
 from jaxml.results.storage import load
 
 
 def run(options: Namespace) -> None:
     model = load(options.saved)
+    choices.check_threshold(options.threshold, model.classes if isinstance(model, Model) else None)
+    exposure = _exposure(options, model)
     rows = reading.read_for_model(
         options.file,
         model.features.columns if isinstance(model, Model) else model.columns,
+        beside=[] if exposure is None else [exposure],
         keep=options.keep,
         unseen=options.unseen,
         drop_missing=options.drop_missing,
         hints=loading.hints(options),
     )
-    results = {"prediction": model.predict(rows.X, unseen=options.unseen)}
-    if isinstance(model, Model) and model.classes:
-        results["probability"] = model.probability(rows.X, unseen=options.unseen)
-        results["probability_of"] = np.full(len(rows), model.classes[1])
+    if isinstance(model, Model):
+        offset = None if exposure is None else beside.log_exposure(rows, exposure)
+        z = model.decision(rows.X, offset=offset, unseen=options.unseen)
+        results = _predictions(model, z, options.threshold)
+    else:
+        results = {"prediction": model.predict(rows.X, unseen=options.unseen)}
     if options.drop_missing:
         results["row"] = np.flatnonzero(rows.kept) + 1
     columns = outputs.with_copied(rows.copied, results)
     for note in rows.notes:
         print(note, file=sys.stderr)
     sys.stdout.writelines(writing.as_csv(columns))
+
+
+def _exposure(options: Namespace, model: Model | Centroids) -> str | None:
+    """The column whose log is the model's offset."""
+    if not (isinstance(model, Model) and model.has_offset):
+        if options.exposure is not None:
+            raise ValueError("this model was fitted without an exposure, so it takes no --exposure")
+        return None
+    if options.exposure is None and model.exposure is None:
+        raise ValueError(
+            "this model was fitted with an offset; give --exposure the column whose log that is"
+        )
+    return model.exposure if options.exposure is None else options.exposure
+
+
+def _predictions(model: Model, z: np.ndarray, threshold: float | None) -> dict[str, np.ndarray]:
+    h = model.h(z)
+    if model.classes is None:
+        return {"prediction": h}
+    results = {"prediction": np.array(model.classes)[choices.choose(z, threshold)]}
+    if model.kind == "softmax":
+        return results | {f"probability_{label}": h[:, k] for k, label in enumerate(model.classes)}
+    return results | {"probability": h, "probability_of": np.full(len(h), model.classes[1])}

@@ -2,33 +2,45 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 import jaxml
+from jaxml.cli import beside
 from jaxml.columns import inputs, spellings
 from jaxml.columns.inputs import quoted
+from jaxml.columns.levels import identifies_rows
 from jaxml.columns.series import Text, as_number
 from jaxml.files.choosing import Names
 from jaxml.files.reading import Table
 from jaxml.results.printing import count
 
+FEW_VALUES = 10  # whole numbers in a target, which may then be the codes of classes
+
 
 class Regression(NamedTuple):
     J: "jaxml.Objective"
+    exposure: str | None  # as the file spells it
+    offset: np.ndarray | None
     title: str
     facts: dict[str, object]  # for --json
 
 
-def build(options: Namespace, rows: Table, lam: float, default_scale: str | None) -> Regression:
-    """The cost of the model that the options ask for, or that the target suggests."""
+def build(options: Namespace, rows: Table, default_scale: str | None) -> Regression:
+    """The cost of the model that the options ask for, or that the target suggests.
+
+    A penalty that is still to be chosen is zero.
+    """
     assert rows.y is not None
     scale = None if options.scale == "none" else options.scale or default_scale
     if options.scale is None and scale is not None:
         rows.notes.append(f"The terms are scaled by their {scale}; --scale none turns that off.")
     names = Names(list(rows.X))
     interactions = [[_feature(names, n, "--interact") for n in pair] for pair in options.interact]
-    settings = {
-        "lam": lam,
+    given = {"lam": options.lam, "l1": options.l1}
+    penalties = {name: 0.0 if value == "auto" else value for name, value in given.items()}
+    settings: dict[str, Any] = {
         "degree": options.degree,
         "scale": scale,
         "reference": _reference(options.reference, rows, names),
@@ -36,37 +48,75 @@ def build(options: Namespace, rows: Table, lam: float, default_scale: str | None
     }
     labels = inputs.some_labels(rows.y)
     model = options.model or _suggested_model(options, rows, labels)
-    if model == "linear":
-        if options.positive is not None:
-            raise ValueError("--positive names a class, so it needs --model logistic")
-        if rows.y.dtype.kind == "U":
-            raise ValueError(f"--model linear needs numbers, but {rows.target!r} holds text")
-        J = jaxml.linear(rows.X, rows.y, **settings)
-    else:
-        if len(labels) > 2:
-            raise ValueError(
-                f"{rows.target!r} has more than two classes ({quoted(labels, 5)});"
-                " logistic regression needs two"
-            )
-        positive = None if options.positive is None else _meant(options.positive, labels)
-        J = jaxml.logistic(rows.X, rows.y, positive=positive, **settings)
-    facts = {
-        "rows": len(rows),
-        "model": model,
-        "lam": lam,
-        "scale": scale,
-        "references": J.features.columns.references,
-    }
-    if J.classes:
+    _check_target(options, rows, model, labels)
+    if options.positive is not None:
+        settings["positive"] = _meant(options.positive, labels)
+    exposure = offset = None
+    if options.exposure is not None:
+        exposure = beside.name_of(rows, options.exposure)
+        offset = settings["offset"] = beside.log_exposure(rows, exposure)
+    J = getattr(jaxml, model)(rows.X, rows.y, **penalties, **settings)
+
+    references = J.features.columns.references
+    facts = {"rows": len(rows), "model": model, **penalties, "scale": scale}
+    facts |= {"references": references, "exposure": exposure}
+    if model == "logistic":
         facts["positive"] = J.classes[1]
-    title = f"{model.title()} regression of {rows.target} on {count(len(rows), 'row')}"
-    return Regression(J=J, title=title, facts=facts)
+    if model == "softmax":
+        facts["classes"] = J.classes
+    if options.model is None and model == "linear" and (values := _few_whole_values(rows.y)):
+        rows.notes.append(
+            f"{rows.target!r} holds only {values} whole values, and this fits a line to them;"
+            " --model softmax treats them as classes."
+        )
+    what = rows.target if exposure is None else f"{rows.target} per unit of {exposure}"
+    title = f"{model.title()} regression of {what} on {count(len(rows), 'row')}"
+    return Regression(J=J, exposure=exposure, offset=offset, title=title, facts=facts)
 
 
 def _suggested_model(options: Namespace, rows: Table, labels: Sequence[object]) -> str:
     assert rows.y is not None
-    has_classes = len(labels) == 2 or rows.y.dtype.kind in "Ub" or options.positive is not None
-    return "logistic" if has_classes else "linear"
+    if options.exposure is not None:
+        return "poisson"
+    if len(labels) == 2 or options.positive is not None:
+        return "logistic"
+    if rows.y.dtype.kind in "Ub":
+        return "softmax" if len(labels) > 2 else "logistic"
+    return "linear"
+
+
+def _check_target(options: Namespace, rows: Table, model: str, labels: Sequence[object]) -> None:
+    """Refuse a target or an option that does not suit the model, in the command's own words."""
+    y, target = rows.y, repr(rows.target)
+    assert y is not None
+    if options.positive is not None and model != "logistic":
+        raise ValueError("--positive names one of two classes, so it needs --model logistic")
+    if options.exposure is not None and model != "poisson":
+        raise ValueError("--exposure multiplies an expected count, so it needs --model poisson")
+    if model in ("linear", "poisson") and y.dtype.kind == "U":
+        raise ValueError(f"--model {model} needs numbers, but {target} holds text")
+    if model == "poisson" and y.dtype.kind == "M":
+        raise ValueError(f"--model poisson needs counts, but {target} holds dates")
+    if model == "poisson" and (is_negative := y < 0).any():
+        raise ValueError(
+            f"{target} holds {y[is_negative][0]:g} in data row {rows.data_row(is_negative)},"
+            " but a count cannot be negative"
+        )
+    if model == "logistic" and len(labels) > 2:
+        raise ValueError(
+            f"{target} has more than two classes ({quoted(labels, 5)}); logistic regression needs"
+            " two, and --model softmax takes more"
+        )
+    if model == "softmax" and (how := identifies_rows(np.unique(y, return_counts=True)[1])):
+        raise ValueError(f"{target} {how} ({quoted(labels, 3)}), so it holds no classes to learn")
+
+
+def _few_whole_values(y: np.ndarray) -> int:
+    """How many values y has, if they are few, whole and repeated; otherwise 0."""
+    if y.dtype.kind != "i" or len(np.unique(y[:1000])) > FEW_VALUES:  # which spares a long sort
+        return 0
+    values = len(np.unique(y))
+    return values if 2 < values <= min(FEW_VALUES, len(y) // 2) else 0
 
 
 def _feature(names: Names, name: str, option: str) -> str:

@@ -11,9 +11,9 @@ from jaxml.cli.optimizers import sweep_arguments, sweep_report
 def run(options: Namespace) -> None:
     outputs.prepare(options, ["sweep.png"])
     rows = loading.read(options)
-    J, title, about = regression.build(options, rows, options.lam, default_scale="range")
+    cost = regression.build(options, rows, default_scale="range")
     rates = None if options.rates is None else [rate for some in options.rates for rate in some]
-    result = jaxml.sweep(J, rates, steps=options.steps, **sweep_arguments(options))
+    result = jaxml.sweep(cost.J, rates, steps=options.steps, **sweep_arguments(options))
     if options.out:
         rows.notes.append(
             outputs.picture(options.out, "sweep.png", lambda ax: jaxml.plot.sweep(result, ax=ax))
@@ -26,4 +26,5 @@ def run(options: Namespace) -> None:
         "costs": result.costs[:, -1],
     }
     facts |= sweep_report(options, result)
-    outputs.report(options, f"{title}\n{as_flags(str(result))}", facts | about, rows.notes)
+    summary = f"{cost.title}\n{as_flags(str(result))}"
+    outputs.report(options, summary, facts | cost.facts, rows.notes)

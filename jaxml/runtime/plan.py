@@ -147,6 +147,12 @@ def working_set(in_use: int) -> int:
     return in_use + max(in_use // 2, 32)
 
 
+def worth_errors_unasked(parameters: int) -> bool:
+    """Whether the command gives standard errors by default. Their dense matrices grow as the
+    square of the parameters and their time as the cube, which here reaches a few seconds."""
+    return parameters <= 2000
+
+
 def fits_at_once(terms: int) -> int:
     """How many Hessians the solver holds together: 16 MB of them."""
     return min(max(2**21 // terms**2, 1), 4096)

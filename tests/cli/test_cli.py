@@ -16,23 +16,6 @@ from sklearn import datasets
 
 import jaxml
 from jaxml.cli import loading
-from jaxml.cli import main as cli
-
-
-@pytest.fixture
-def run(capsys, monkeypatch, tmp_path):
-    """The command in this process, which is quicker: its exit code, output and errors."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(loading, "start_jax", lambda: None)  # it turns off garbage collection
-
-    def call(line):
-        try:
-            code = cli.main(line.split())
-        except SystemExit as stop:
-            code = stop.code
-        return code, *capsys.readouterr()
-
-    return call
 
 
 @pytest.fixture
@@ -90,7 +73,7 @@ def test_names_and_labels_as_the_file_spells_them(run, tmp_path):
     report = json.loads(out)
     assert list(report["coefficients"]) == ["intercept", "a,m", "b", "c"]
     assert report["positive"] == 0
-    assert "'scale=0', 'scale=1'" in run("fit t.csv --target t")[2]
+    assert "'scale=0', 'scale=1'" in run("fit t.csv --target t --model logistic")[2]
 
 
 def test_files_are_read_without_a_data_frame_library(patients, tmp_path):

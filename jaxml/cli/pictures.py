@@ -1,0 +1,71 @@
+"""The pictures that suit a fit, each under the name of its file. They load matplotlib late."""
+
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+import jaxml
+from jaxml.cli.coefficients import Estimates
+from jaxml.cli.outputs import Drawing
+from jaxml.cli.regression import Regression
+from jaxml.files.reading import Table
+from jaxml.results.studies import Validation
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+OF_MODELS = ("fit", "coefficients", "residuals", "roc", "calibration", "confusion")
+OF_SEARCHES = {None: (), "l2": ("validation",), "l1": ("validation", "path")}
+
+
+def possible(tuned: str | None) -> list[str]:
+    """Every file that may be written, as far as can be told before the table is read."""
+    return [f"{name}.png" for name in (*OF_MODELS, *OF_SEARCHES[tuned])]
+
+
+def of_model(
+    options: Namespace, rows: Table, cost: Regression, found: Estimates, z: np.ndarray | None
+) -> dict[str, Drawing]:
+    """Those that judge predictions use the held-out z, where there is one."""
+    from jaxml import plot
+    from jaxml.plot import canvas, classifiers, misses, subjects
+
+    result, X, y = found.inference or found.fit, rows.X, rows.y
+    model = subjects.model_of(result)
+    if z is None:
+        judged = subjects.Predicted.of(model, X, y, cost.offset)
+    else:
+        actual = subjects.targets(model, y, len(z))
+        judged = subjects.Predicted(model=model, z=z, y=actual, is_held_out=True)
+
+    def draw_fit(ax: "Axes") -> None:
+        plot.fit(result, X, y, offset=cost.offset, ax=ax)
+        if model.classes is None:
+            canvas.label(ax, ax.get_xlabel(), str(rows.target), ax.get_title())
+
+    drawings: dict[str, Drawing] = {}
+    width, threshold = len(model.features.centre), options.threshold
+    if model.classes and width == 2:
+        drawings["fit.png"] = lambda ax: plot.boundary(model, X, y, threshold=threshold, ax=ax)
+    elif model.kind != "softmax" or width == 1:
+        drawings["fit.png"] = draw_fit
+    drawings["coefficients.png"] = lambda ax: plot.coefficients(result, ax=ax)
+    if model.classes is None:
+        return drawings | {"residuals.png": lambda ax: misses.residuals_of(judged, ax)}
+    return drawings | {
+        "roc.png": lambda ax: classifiers.roc_of(judged, ax),
+        "calibration.png": lambda ax: classifiers.calibration_of(judged, ax),
+        "confusion.png": lambda ax: classifiers.confusion_of(judged, threshold, ax),
+    }
+
+
+def of_search(J: "jaxml.Objective", search: Validation) -> dict[str, Drawing]:
+    """How the penalty was chosen."""
+    from jaxml import plot
+
+    drawings: dict[str, Drawing] = {"validation.png": lambda ax: plot.validation(search, ax=ax)}
+    if search.penalty == "l1":
+        fits = jaxml.penalty_path(J, search.lams, penalty="l1")
+        drawings["path.png"] = lambda ax: plot.path(fits, chosen=search.best_lam, ax=ax)
+    return drawings

@@ -1,0 +1,63 @@
+"""The second half of `jaxml fit`'s report: scores on rows that each fit has not seen."""
+
+from argparse import Namespace
+from typing import NamedTuple
+
+import numpy as np
+
+import jaxml
+from jaxml.cli.regression import Regression
+from jaxml.files.reading import Table
+from jaxml.results.errors import FitError
+from jaxml.results.scores import scores_of
+from jaxml.results.studies import STRENGTHS
+from jaxml.results.tables import Part
+
+FOLDS = 5
+
+
+class Scored(NamedTuple):
+    z: np.ndarray | None
+    parts: list[Part]
+    facts: dict[str, object]  # for --json
+    why_none: str = ""
+
+
+def draw_folds(J: "jaxml.Objective", seed: int, clusters: np.ndarray | None) -> np.ndarray:
+    """Each row's fold."""
+    from jaxml.tools import held_out
+
+    units = J.rows.length if clusters is None else int(clusters.max()) + 1
+    if units == 1:
+        return np.zeros(J.rows.length, int)
+    return held_out.draw_folds(J, min(FOLDS, units), seed, clusters)
+
+
+def score(
+    options: Namespace, rows: Table, cost: Regression, folds: np.ndarray, tuned: str | None
+) -> Scored:
+    """With a `tuned` penalty, each fold's is chosen without its rows."""
+    from jaxml.tools.held_out import held_out
+
+    J, count = cost.J, int(folds.max()) + 1
+    if count < (3 if tuned else 2):
+        return _none(f"there are too few {'rows' if options.cluster_by is None else 'clusters'}")
+    try:
+        z, loss = held_out(J, folds, tuned)
+    except FitError:  # a fit may exist though a fold's does not
+        return _none("without some of the rows there is no fit")
+    scores = scores_of(
+        J.family.name, J.classes, z, rows.y, threshold=options.threshold, offset=cost.offset
+    )
+    heading = f"Held-out scores from {count} folds"
+    if options.cluster_by is not None:
+        heading += " of whole clusters"
+    if tuned:
+        heading += f", each with {STRENGTHS[tuned]} chosen by the others"
+    facts = {"held_out": loss, "scores": scores.to_dict()}
+    return Scored(z=z, parts=[f"{heading}:", *scores.body()], facts=facts)
+
+
+def _none(reason: str) -> Scored:
+    line = f"No held-out scores: {reason}."
+    return Scored(z=None, parts=[line], facts={"held_out": None, "scores": None}, why_none=line)
