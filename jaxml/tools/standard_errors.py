@@ -4,7 +4,6 @@ import numpy as np
 
 from jaxml.columns import inputs
 from jaxml.objective.objective import Objective
-from jaxml.results.fit import Fit
 from jaxml.runtime.precision import precise
 from jaxml.tools import studies
 from jaxml.tools.covariance import Sampling, fit_and_spread
@@ -24,12 +23,6 @@ def standard_errors(J: Objective, *, robust: bool = False) -> np.ndarray:
     J = studies.studied(J, "standard_errors")
     robust = inputs.choice("robust", robust, (True, False))
     inputs.counts("standard_errors", J.rows.weights)
-    return errors_of(J, None, robust)
-
-
-@precise()
-def errors_of(J: Objective, result: Fit | None, robust: bool = False) -> np.ndarray:
-    """`standard_errors`, for a fit that may have been made already."""
     errors = "HC0" if robust or not J.family.implies_variance else "classical"
-    fit, spread = fit_and_spread(J, Sampling(errors=errors), result)
+    fit, spread = fit_and_spread(J, Sampling(errors=errors))
     return spread.standard_errors().reshape(fit.coefficients.shape)
