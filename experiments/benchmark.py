@@ -1,182 +1,96 @@
 """Time jaxml beside its peers, and print the tables in docs/performance.md.
 
     python experiments/benchmark.py              # every job for a CPU: as a script, then warm
-    python experiments/benchmark.py --scripts    # only the whole scripts
+    python experiments/benchmark.py --targeted   # only the jobs that have a target
+    python experiments/benchmark.py --scripts    # only the whole scripts; --warm is the rest
     python experiments/benchmark.py sweep fit    # the jobs whose names hold one of these words
+    python experiments/benchmark.py --alone      # jaxml without its peers
+    python experiments/benchmark.py --search     # choose the peers and their tolerances afresh
     python experiments/benchmark.py --gpu        # the large jobs, for a machine with a GPU
     python experiments/benchmark.py --limits     # memory, growth and recompilation
 
-Each job runs in a fresh process, so that its first call pays for compilation.
+Each job runs in a fresh process, so that its first call pays for compilation. adelie needs NumPy 1:
+to include it, set ADELIE_PYTHON to the Python of an environment that has it.
 """
 
 import argparse
-import json
 import os
 import platform
 import subprocess
 import sys
-import time
+from importlib import import_module
 from importlib.metadata import version
-from inspect import signature
-from itertools import count
-from pathlib import Path
+from importlib.util import find_spec
 
-import benchmark_jobs as jobs
-import benchmark_scripts as scripts
-import jax
-import numpy as np
+from benchmarks import adelie_peer
 
-import jaxml
-
-TOLERANCES = [10.0**-k for k in range(3, 13)]
+TABLES = ("scripts", "warm", "limits")  # each a module with a HEADER, JOBS and their `cells`
 
 
-def timed(call):
-    time.sleep(0.15)  # lets the last call's BLAS threads stop spinning
-    start = time.perf_counter()
-    answer = call()
-    return time.perf_counter() - start, answer
+def parse():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("words", nargs="*")
+    for flag in *TABLES, "targeted", "alone", "search", "gpu":
+        parser.add_argument(f"--{flag}", action="store_true")
+    parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)  # a table, and a job in it
+    return parser.parse_args()
 
 
-def repeated(call):
-    """The seconds of each call in a loop of about a quarter of a second, or of one long call."""
-    seconds = [timed(call)[0]]
-    while sum(seconds) < 0.25:
-        start = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - start)
-    return seconds
+def print_setting(args):
+    import jax
+
+    versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "scikit-learn"))
+    machine = f"{jax.devices()[0].device_kind}, {os.cpu_count()} {platform.machine()} cores"
+    print(f"{machine}; Python {platform.python_version()}, {versions}")
+    if args.alone or args.limits:
+        return
+    for peer in "glum", "skglm":
+        if not find_spec(peer):
+            print(f"{peer} is left out: it is not installed.")
+    if adelie_peer.VARIABLE not in os.environ:
+        print(f"adelie is left out: {adelie_peer.VARIABLE} does not name a Python that has it.")
 
 
-def megabytes(field):
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1e3
+def is_wanted(name, job, args):
+    if args.words and not any(word in name for word in args.words):
+        return False
+    if args.targeted and getattr(job, "targets", None) == ():
+        return False
+    return getattr(job, "gpu", False) == args.gpu
 
 
-def first_call(call):
-    """Seconds, the answer, and the most memory in use beyond the input (on Linux)."""
-    if sys.platform != "linux":
-        return *timed(call), float("nan")
-    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    before = megabytes("VmRSS")
-    return *timed(call), megabytes("VmHWM") - before
-
-
-def matched(peer, ours, job, patience):
-    """The peer at the loosest tolerance at which it agrees with jaxml; None if it never does,
-    or if it has already taken longer than `patience` at a looser one."""
-    tunable = "tol" in signature(peer).parameters
-    for call in [lambda tol=tol: peer(tol=tol) for tol in TOLERANCES] if tunable else [peer]:
-        seconds, answer = timed(call)
-        if job.gap(ours, answer) <= job.agreement:
-            return call, seconds
-        if seconds > patience:
-            break
-    return None
-
-
-def measure(name):
-    job = jobs.JOBS[name].build()
-    for tool in jaxml.__all__:  # imports are not part of a call
-        getattr(jaxml, tool)
-    jax.devices()
-    first, answer, memory = first_call(job.ours)
-    peers, patience = {}, float("inf")
-    for label, peer in job.peers.items():
-        if found := matched(peer, answer, job, patience):
-            peers[label], patience = found, min(patience, 2 * found[1] + 1)
-    if job.peers and not peers:
-        raise SystemExit(f"no peer agrees with jaxml to {job.agreement:g}")
-    calls = {label: call for label, (call, seconds) in peers.items() if seconds < patience}
-    calls["jaxml"], started = job.ours, time.perf_counter()
-    times = {label: [] for label in calls}
-    for rounds in count():
-        if rounds >= 3 and time.perf_counter() > started + 3:
-            break
-        for label, call in calls.items():  # interleaved, so that all meet the same machine
-            times[label] += repeated(call)
-    medians = {label: float(np.median(seconds)) for label, seconds in times.items()}
-    warm, peer = medians.pop("jaxml"), min(medians, key=medians.get, default=None)
-    return dict(first=first, warm=warm, memory=memory, peer=peer, theirs=medians.get(peer))
-
-
-def duration(seconds):
-    return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
-
-
-def row(name):
-    done = subprocess.run([sys.executable, __file__, "--one", name], capture_output=True, text=True)
+def row(table, name, args):
+    """The job's line of its table, from a process of its own."""
+    flags = [f"--{flag}" for flag in ("alone", "search") if getattr(args, flag)]
+    command = [sys.executable, __file__, *flags, "--one", table, name]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if args.search:
+        print(done.stderr, end="", file=sys.stderr)
     if done.returncode:
-        reason = (done.stderr.strip().splitlines() or ["killed"])[-1]
-        return f"| {name} | failed: {reason} |"
-    found, entry = json.loads(done.stdout.splitlines()[-1]), jobs.JOBS[name]
-    memory = f"{found['memory']:.0f}"
-    cells = [name, duration(found["first"]), duration(found["warm"]), memory]
-    if found["peer"] is None:
-        return f"| {' | '.join(cells)} | none | | |"
-    ratio = found["theirs"] / found["warm"]
-    target = " / ".join(f"{t:g}×" for t in entry.targets)
-    missed = " missed" if entry.targets and ratio < entry.targets[0] else ""
-    cells += [f"{found['peer']}, {duration(found['theirs'])}", f"**{ratio:.3g}×**", target + missed]
-    return f"| {' | '.join(cells)} |"
-
-
-def limits(name):
-    """One job at 200,000 and 2,000,000 rows of 50 columns: its peak memory and its growth."""
-    call, seconds = jobs.LARGE[name], []
-    for rows in 200_000, 2_000_000:
-        X, y, labels = jobs.synthetic(rows, 50)
-        memory = first_call(lambda X=X, y=y, labels=labels: call(X, y, labels))[2]
-        runs = [timed(lambda X=X, y=y, labels=labels: call(X, y, labels))[0] for _ in range(3)]
-        seconds.append(np.median(runs))
-    allowed = 1.25 * 8e-6 * len(X) * 51 + 500
-    return f"| {name} | {memory:.0f} of {allowed:.0f} | {seconds[1] / seconds[0]:.1f}× of 13× |"
-
-
-def compilations():
-    counts = [0]
-
-    def listen(event, duration, **_):
-        counts[-1] += event == "/jax/core/compile/backend_compile_duration"
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    for rows in np.linspace(500, 1000, 30).astype(int):
-        X, _, labels = jobs.synthetic(rows, 5)
-        jaxml.fit(jaxml.logistic(X, labels))
-        counts.append(counts[-1])
-    return f"30 fits of 500 to 1,000 rows compile {counts[-1]} programs; the first, {counts[0]}."
+        return f"| {name} | failed: {(done.stderr.strip().splitlines() or ['killed'])[-1]} |"
+    return f"| {name} | {done.stdout.splitlines()[-1]} |"
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("words", nargs="*", help="run only jobs whose names hold one of these")
-    parser.add_argument("--scripts", action="store_true", help="time only the whole scripts")
-    parser.add_argument("--warm", action="store_true", help="time only the warm calls")
-    parser.add_argument("--gpu", action="store_true", help="run the large jobs for a GPU")
-    parser.add_argument("--limits", action="store_true", help="memory, growth and recompilation")
-    parser.add_argument("--one", help=argparse.SUPPRESS)
-    args = parser.parse_args()
+    args = parse()
     if args.one:
-        return print(limits(args.one) if args.limits else json.dumps(measure(args.one)))
+        table, name = args.one
+        cells = import_module(f"benchmarks.{table}").cells
+        print(" | ".join(cells(name, alone=args.alone, search=args.search)))
+        return
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the jobs' processes need the GPU too
-    versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "scikit-learn"))
-    machine = f"{jax.devices()[0].device_kind}, {os.cpu_count()} {platform.machine()} cores"
-    print(f"{machine}; Python {platform.python_version()}, {versions}\n")
-    names = jobs.LARGE if args.limits else [n for n, e in jobs.JOBS.items() if e.gpu == args.gpu]
-    names = [name for name in names if not args.words or any(w in name for w in args.words)]
-    if args.limits:
-        print("| job | peak MB at 2,000,000 × 50 | time for ten times the rows |\n|---|--:|--:|")
+    print_setting(args)
+    for table in [table for table in TABLES if getattr(args, table)] or ["scripts", "warm"]:
+        module = import_module(f"benchmarks.{table}")
+        names = [name for name, job in module.JOBS.items() if is_wanted(name, job, args)]
+        if names:
+            print(f"\n{module.HEADER}")
         for name in names:
-            subprocess.run([sys.executable, __file__, "--limits", "--one", name], check=True)
-        return print(f"\n{compilations()}")
-    if not (args.warm or args.gpu):
-        scripts.print_table(args.words)
-    if args.scripts:
-        return None
-    print("| job | first call | warm | peak MB | fastest peer | ratio | must / goal |")
-    print("|---|--:|--:|--:|---|--:|---|")
-    for name in names:
-        print(row(name), flush=True)
+            print(row(table, name, args), flush=True)
+        if table == "limits" and not args.words:
+            print(f"\n{module.compilations()}")
 
 
 if __name__ == "__main__":

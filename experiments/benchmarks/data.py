@@ -1,0 +1,72 @@
+"""The made-up tables that every job works on."""
+
+import numpy as np
+
+CLASSES = 10
+
+
+def synthetic(m, n, correlation=0.9):
+    """Columns correlated with their neighbours, a noisy target, and overlapping 0/1 labels."""
+    random = np.random.default_rng(0)
+    mixing = np.linalg.cholesky(correlation ** abs(np.subtract.outer(range(n), range(n))))
+    X = random.normal(size=(m, n)) @ mixing.T
+    z = X @ random.normal(size=n)
+    z = 0.3 + 2 * z / z.std()
+    return X, z + random.normal(size=m), (z + random.logistic(size=m) > 0).astype(float)
+
+
+def for_model(model, m, n, correlation=0.9):
+    """Those columns, and the kind of y that the model takes."""
+    X, y, labels = synthetic(m, n, correlation)
+    random = np.random.default_rng(1)
+    if model == "softmax":
+        z = X @ random.normal(size=(n, CLASSES))
+        return X, np.argmax(2 * z / z.std(0) + random.gumbel(size=z.shape), 1)
+    if model == "poisson":
+        z = X @ random.normal(size=n)
+        return X, random.poisson(np.exp(0.3 + 0.7 * z / z.std())).astype(float)
+    return X, y if model == "linear" else labels
+
+
+def with_levels(m, n, counts):
+    """A frame of n numbers and a categorical column for each count of levels, and 0/1 labels."""
+    import pandas
+
+    X, z, _ = synthetic(m, n)
+    random = np.random.default_rng(1)
+    frame = pandas.DataFrame({f"x{j}": column for j, column in enumerate(X.T)})
+    for j, count in enumerate(counts):
+        codes, names = random.permutation(m) % count, [f"g{k:06}" for k in range(count)]
+        frame[f"group{j}"] = pandas.Categorical.from_codes(codes, names)
+        z += 0.5 * random.normal(size=count)[codes]
+    return frame, (z + random.logistic(size=m) > 0).astype(float)
+
+
+def one_hot(frame):
+    """Such a frame as a sparse matrix, with a column for every level."""
+    from scipy import sparse
+
+    parts, rows = [sparse.csr_array(frame.select_dtypes(float).to_numpy())], len(frame)
+    for _, column in frame.select_dtypes("category").items():
+        entries = (
+            np.ones(rows),
+            column.cat.codes.to_numpy(np.int32),
+            np.arange(rows + 1, dtype="i4"),
+        )
+        parts.append(sparse.csr_array(entries, shape=(rows, len(column.cat.categories))))
+    return sparse.hstack(parts, format="csr")
+
+
+def frame(library):
+    """A function that makes an array into that library's data frame."""
+
+    def convert(X):
+        return __import__(library).DataFrame({f"c{j}": column for j, column in enumerate(X.T)})
+
+    return convert
+
+
+def l1_grid(X, y, count):
+    """scikit-learn's alphas: from the least that drops every term down to a thousandth of it."""
+    largest = abs((y - y.mean()) @ X).max() / len(y)
+    return np.geomspace(largest, largest / 1000, count)
