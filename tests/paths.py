@@ -36,6 +36,7 @@ PATHS = {
         (plan, "worth_a_working_set", lambda *_: True),
         (plan, "working_set", lambda in_use: in_use + 1),
     ],
+    "by products": [(plan, "worth_products", lambda *_: True)],
     "device": [(devices, "is_host", lambda _: False)],
 }
 

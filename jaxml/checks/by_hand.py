@@ -27,7 +27,7 @@ class ByHand(NamedTuple):
 
 def evaluate(batch: Batch, beta: np.ndarray) -> ByHand:
     """A user's loss has no hand value, so autodiff stands in for it, taken afresh."""
-    rows, penalty = batch.rows.on_host(), batch.penalty
+    rows, penalty = batch.rows.on_host().for_products(), batch.penalty
     loss, size, sums = rows.reduce(_sums, batch.family, beta, fits=batch.width)
     loss, size, gradient = loss / batch.mass, size / batch.mass, sums / batch.mass[..., None]
     of_penalty, m = np.zeros_like(loss), penalty.mass
@@ -44,7 +44,7 @@ def evaluate(batch: Batch, beta: np.ndarray) -> ByHand:
 
 def mean_loss(batch: Batch, beta: np.ndarray) -> np.ndarray:
     """(1/m) Σ w·loss for each fit: a held-out loss, if the batch holds those rows."""
-    rows = on_trusted_rows(batch).rows.on_host()
+    rows = on_trusted_rows(batch).rows.on_host().for_products()
     return rows.reduce(_losses, batch.family, beta, fits=beta.size // batch.terms) / batch.mass
 
 

@@ -72,7 +72,7 @@ def certify(batch: Batch, beta: np.ndarray, frame: Frame | None = None) -> Verdi
         is_minimum = is_minimum_in_frame(batch, beta, found.gradient, found.size, frame)
         return Verdict(is_minimum=is_minimum, unused=np.zeros(beta.shape, bool), by_hand=found)
 
-    rows, unused, count = batch.rows, _unused(batch, beta, found.gradient), None
+    rows, unused, count = batch.rows, unused_terms(batch, beta, found.gradient), None
     claim, may_be = _claim(batch, beta, found.gradient, found.size)
     claim = claim._replace(is_held=claim.is_held | unused)
     if batch.family.is_convex and rows.is_local and not rows.is_stacked:
@@ -153,7 +153,7 @@ def has_no_slope(batch: Batch, beta: np.ndarray, gradient: np.ndarray) -> bool:
     """Whether each entry of one fit's gradient is rounding beside the terms that it adds up.
     This vouches for the directions that a solution in the span of the rows has left out."""
     in_z, in_sums = batch.rows.reduce(_rounding, batch.family.loss, beta, fits=batch.columns**2)
-    penalty, norms = batch.penalty.absolute(), np.sqrt(batch.rows.reduce(_squares))
+    penalty, norms = batch.penalty.absolute(), np.sqrt(batch.rows.squares())
     sizes = (in_sums + 1e-4 * np.sqrt(in_z) * each_class(norms, beta)) / batch.mass
     sizes = sizes + penalty.to_beta(penalty.slope(abs(beta)))
     return bool((abs(gradient) <= 1e-8 * sizes).all())
@@ -167,7 +167,10 @@ def separates(batch: Batch, beta: np.ndarray, direction: np.ndarray) -> bool:
     moved = abs(penalty.theta(as_batch)) > 1e-10 * penalty.absolute().theta(abs(as_batch))
     if (moved & each_class(penalty.is_penalised, moved)).any():
         return False
-    rows, noise = batch.rows.on_host(), each_class(batch.noise, direction) @ abs(direction)
+    rows, noise = (
+        batch.rows.on_host().for_products(),
+        each_class(batch.noise, direction) @ abs(direction),
+    )
     if batch.columns > 1:
         falling, set_back = rows.reduce(_count_leads, direction, noise, fits=batch.columns)
     else:
@@ -184,18 +187,29 @@ def without_rounding(direction: np.ndarray) -> np.ndarray:
 def _is_minimum(batch: Batch, subset: Rows, claim: _Claim, typical_y: float) -> np.ndarray:
     """The three questions, for fits that are well conditioned over the terms as they are. The
     Hessian comes from the `subset` of the rows."""
-    xp, beta, eps = namespace(claim.beta), claim.beta, epsilon(claim.beta)
+    xp, beta = namespace(claim.beta), claim.beta
     step, is_definite, curvatures = _held_newton_step(batch.on(subset), claim)
-    # An exact fit's J is all rounding, but one stray row's rounding must not excuse the others.
-    z_size = xp.vecdot(xp.sqrt(abs(curvatures)), abs(beta)).clip(max=1e3 * abs(typical_y))
-    allowed = eps**LEFT_TO_GAIN * claim.size + (8 * eps * z_size) ** 2
+    allowed = allowed_gain(beta, claim.size, curvatures, typical_y)
     is_minimum = (
         is_definite & (xp.vecdot(claim.gradient, step) <= allowed) & xp.isfinite(claim.size)
     )
     if batch.family.can_run_off:
-        excess = batch.rows.reduce(_excess_move, beta, step, fits=batch.width, combine=larger)
-        is_minimum &= excess <= 0
+        is_minimum &= moves_no_row(batch, beta, step)
     return is_minimum
+
+
+def allowed_gain(beta: Array, size: Array, curvatures: Array, typical_y: float) -> Array:
+    """The gᵀδ that is rounding beside a J of that `size`, given H's diagonal."""
+    xp, eps = namespace(beta), epsilon(beta)
+    # An exact fit's J is all rounding, but one stray row's rounding must not excuse the others.
+    z_size = xp.vecdot(xp.sqrt(abs(curvatures)), abs(beta)).clip(max=1e3 * abs(typical_y))
+    return eps**LEFT_TO_GAIN * size + (8 * eps * z_size) ** 2
+
+
+def moves_no_row(batch: Batch, beta: Array, step: Array) -> Array:
+    """The third question."""
+    rows = batch.rows.for_products()
+    return rows.reduce(_excess_move, beta, step, fits=batch.width, combine=larger) <= 0
 
 
 def _held_newton_step(batch: Batch, claim: _Claim) -> tuple[Array, Array, Array]:
@@ -248,20 +262,17 @@ def _newton_step(hessian: Array, gradient: Array, least: Array | float) -> tuple
     return scale * solve(lowered, scale * gradient), is_definite
 
 
-def _unused(batch: Batch, beta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+def unused_terms(batch: Batch, beta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    """The entries whose terms are zero in all of a fit's rows, and have no penalty."""
     penalty = batch.penalty
     unused = (gradient == 0) & (beta == 0)
     if penalty.l1 is not None:
         unused &= ~batch.dropped(beta)
     if not unused.any():
         return unused
-    is_empty = batch.rows.reduce(_squares, fits=batch.shape[0]) == 0
+    is_empty = batch.rows.squares() == 0
     is_free = penalty.absolute().to_beta(1.0 * penalty.is_penalised) == 0
     return unused & each_class(is_empty & is_free, beta)
-
-
-def _squares(block: Block) -> Array:
-    return block._replace(x=block.x**2).sum_of_rows(block.w.reshape(-1, 1, block.w.shape[-1]))
 
 
 def _firmness(block: Block, loss: Loss, beta: Array, span: Array | None) -> Array:
@@ -343,9 +354,8 @@ def _count_moves(
     block: Block, loss: Loss, beta: np.ndarray, direction: np.ndarray, noise: float
 ) -> tuple[np.intp, np.intp]:
     """The rows whose loss falls for ever along the direction, and those that it sets back."""
-    x = block.matrix
-    moves = x @ direction
-    rounding = 4 * noise + 1e-12 * (1 + abs(x) @ (direction != 0))
+    moves = block.times(direction).ravel()
+    rounding = 4 * noise + 1e-12 * (1 + block.absolute().times(1.0 * (direction != 0)).ravel())
     is_moved = (block.w.ravel() > 0) & (abs(moves) > rounding)
     fall = separation.fall_for_ever(block, loss, beta, moves)
     # A hinge's loss falls too, but reaches its lowest. A row that runs off still slopes further on.

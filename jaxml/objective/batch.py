@@ -24,7 +24,7 @@ class Evaluation(NamedTuple):
 
     cost: Array
     gradient: Array
-    hessian: Array | None = None
+    hessian: Array | None = None  # or, where that is too large, its `Products`
 
 
 class Batch(NamedTuple):
@@ -94,12 +94,12 @@ class Batch(NamedTuple):
         """J at β, with derivatives from autodiff: in β, or along the columns of `span`."""
         penalty = self.penalty if span is None else self.penalty.within(span)
         arguments = self.family.loss, beta, span
-        hessians = None
+        rows, hessians = self._rows_for(span), None
         if hessian:
-            loss, slopes, grams = self.rows.reduce(_second_order, *arguments, fits=self.gram_width)
+            loss, slopes, grams = rows.reduce(_second_order, *arguments, fits=self.gram_width)
             hessians = self.made_definite(penalty.added_to(grams / self.mass[..., None, None]))
         else:
-            rows, width = self.rows, self.width
+            width = self.width
             compiled = rows.is_on_host and plan.worth_compiling(rows.length, self.terms, width)
             loss, slopes = rows.reduce(_first_order, *arguments, fits=width, compiled=compiled)
         cost, gradient = loss / self.mass, slopes / self.mass[..., None]
@@ -114,11 +114,24 @@ class Batch(NamedTuple):
         penalty = self.penalty if span is None else self.penalty.within(span)
         if self.family.is_quadratic:
             beta = beta[:, :1]
-        grams = self.rows.reduce(_curvature, self.family.loss, beta, span, fits=self.gram_width)
+        grams = self._rows_for(span).reduce(
+            _curvature, self.family.loss, beta, span, fits=self.gram_width
+        )
         grams = grams / self.mass[..., None, None]
         if grams.shape[1] < self.shape[1]:
             grams = namespace(grams).repeat(grams, self.shape[1], axis=1)
         return self.made_definite(penalty.added_to(grams))
+
+    def _rows_for(self, span: Array | None) -> Rows:
+        return self.rows.for_products() if span is None or span.ndim == 1 else self.rows
+
+    @property
+    def needs_products(self) -> bool:
+        """Whether the Hessian is too large to be worth writing out."""
+        rows = self.rows
+        is_here = rows.is_on_host and rows.is_local and not rows.is_stacked
+        is_plain = is_here and rows.basis is None and self.penalty.to_theta.ndim == 1
+        return is_plain and plan.worth_products(self.terms, self.columns, rows.is_sparse)
 
     def made_definite(self, hessians: Array) -> Array:
         """The loss is level along a shift of all classes, and `centred` has settled that shift.
@@ -200,6 +213,8 @@ class Batch(NamedTuple):
             return self
         rows = self.rows
         if rows.is_local and not plan.worth_compressing(rows.length, rows.terms, passes):
+            return self
+        if self.needs_products:
             return self
         R = compression.compress(rows, self.intercept)
         return self._replace(compressed=compression.as_rows(R))

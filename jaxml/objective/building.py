@@ -15,10 +15,11 @@ from jaxml.models.family import Family
 from jaxml.objective import replacements, targets
 from jaxml.objective.coordinates import Coordinates
 from jaxml.objective.objective import Objective
-from jaxml.objective.originals import Originals
+from jaxml.objective.originals import NO_ORIGINALS, Originals
 from jaxml.rows import scaling
 from jaxml.rows.columns import gathered_columns
 from jaxml.rows.rows import Rows
+from jaxml.rows.sparse import Sparse
 from jaxml.runtime import devices, hosts, machine, plan, threads
 from jaxml.runtime.arrays import aligned_zeros
 from jaxml.runtime.devices import Place
@@ -28,7 +29,7 @@ from jaxml.runtime.precision import precise
 class _Table(NamedTuple):
     """Checked input. y, w and the offset are those of the rows that are present."""
 
-    values: np.ndarray  # X as numbers, with all its rows
+    values: sparse.Values  # X as numbers, with all its rows
     present: np.ndarray
     y: np.ndarray
     w: np.ndarray
@@ -82,11 +83,13 @@ def build(
 
     with hosts.together(place):
         values = columns.encode(X, present)
-        values = sparse.written_out(values)  # until rows can be sparse
+        if mesh is not None:  # whose devices share out dense rows
+            values = _written_out(values)
         sample = inputs.sample(
             values, np.flatnonzero(present), plan.CENTRING_SAMPLE, columns.encoded
         )
-    sample = np.concatenate(hosts.gather(sample, place))
+    if hosts.several(place):
+        sample = np.concatenate(hosts.gather(sample, place))
     features = Features.learn(sample, columns, degree, intercept, interactions)
     table = _Table(values=values, present=present, y=y, w=w, offset=offset, row_orders=row_orders)
     return _bind(family, features, table, lam=lam, l1=l1, scale=scale, classes=classes, place=place)
@@ -113,9 +116,11 @@ def without_absent_rows(J: Objective) -> Objective:
     if rows.w[: rows.length].all():
         return J
     (index,) = np.nonzero(rows.w)
-    padded = devices.padded_rows(len(index), rows.place)
-    x = aligned_zeros(padded, rows.terms)
-    rows.x.take(index, 0, out=x[: len(index)])
+    if isinstance(rows.x, Sparse):
+        x = rows.x.rows(index)
+    else:
+        x = aligned_zeros(devices.padded_rows(len(index), rows.place), rows.terms)
+        rows.x.take(index, 0, out=x[: len(index)])
     offset = None if rows.offset is None else rows.offset[index]
     present = np.zeros_like(J.present)
     present[np.flatnonzero(J.present)[index]] = True
@@ -179,7 +184,7 @@ def _padded_rows(
         w=replacements.pad(w, padded, 0.0),
         offset=None if offset is None else replacements.pad(offset, padded, offset[0]),
         length=len(y),
-        place=place,
+        place=devices.host() if isinstance(x, Sparse) else place,
         factors=factors,
     )
 
@@ -198,17 +203,15 @@ def _expand(
     features: Features, table: _Table, padded: int
 ) -> tuple[np.ndarray, np.ndarray, Originals]:
     """The basis at the rows that are present, Σ w x² for its columns, and what it rounds away."""
-    count, size = len(table.y), len(features.terms)
-    if 8 * padded * size > machine.memory():
-        raise ValueError(
-            f"degree={features.degree} gives {size:,} terms for each of {count:,} rows:"
-            f" {8e-9 * padded * size:,.0f} GB, which does not fit in memory"
-        )
+    count, size = len(table.y), features.size
+    if sparse.is_sparse(table.values) and not features.products:
+        return _expand_sparse(features, table)
+    machine.require_room(count, size, f"degree={features.degree} gives")
     x = aligned_zeros(padded, size)
-    index = None if count == len(table.values) else np.flatnonzero(table.present)
+    index = None if count == len(table.present) else np.flatnonzero(table.present)
 
     def fill(rows: slice) -> tuple[np.ndarray, Originals]:
-        values = table.values[rows if index is None else index[rows]]
+        values = sparse.written_out(table.values[rows if index is None else index[rows]])
         terms = features.expand(values, x[rows])
         return table.w[rows] @ np.square(terms), Originals.of(features, values, rows.start)
 
@@ -218,12 +221,41 @@ def _expand(
         return first[0] + second[0], first[1].joined(second[1])
 
     squares, originals = threads.reduce_blocks(fill, join, count, plan.numpy_block_rows(size))
+    _require_finite(squares, features, table)
+    x.flags.writeable = False
+    return x, squares, originals
+
+
+def _expand_sparse(features: Features, table: _Table) -> tuple[Any, np.ndarray, Originals]:
+    values = table.values if table.present.all() else table.values[table.present]
+    x = Sparse.of(features.expand(values))  # pyright: ignore[reportArgumentType]
+    squares = Rows.on_host_only(x, table.y, table.w).squares()[0, 0]  # pyright: ignore[reportArgumentType]
+    _require_finite(squares, features, table)
+    return x, squares, NO_ORIGINALS
+
+
+def _require_finite(squares: np.ndarray, features: Features, table: _Table) -> None:
     if not np.isfinite(squares).all():
         inputs.finite("X", table.values, features.columns.encoded)
         name = features.names[np.argmin(np.isfinite(squares))]
         raise ValueError(f"the term {name} overflows; lower degree, or look for a stray value in X")
-    x.flags.writeable = False
-    return x, squares, originals
+
+
+def _written_out(values: sparse.Values) -> np.ndarray:
+    if sparse.is_sparse(values):
+        machine.require_room(*sparse.shape_of(values), "a mesh needs X written out:")
+    return sparse.written_out(values)
+
+
+def with_dense_rows(J: Objective, tool: str) -> Objective:
+    """J with the zeros of any sparse rows written out."""
+    rows = J.rows
+    if not isinstance(rows.x, Sparse):
+        return J
+    if not isinstance(rows.x.values, np.ndarray):
+        raise ValueError(f"{tool} writes out sparse rows, so close over J instead of passing it in")
+    machine.require_room(rows.length, J.terms, f"{tool} needs X written out:")
+    return replace(J, rows=replace(rows, x=rows.x.written_out(), sent={}))
 
 
 def on_new_rows(J: Objective, X: Any, y: Any, offset: Any = None) -> Objective:
@@ -232,10 +264,9 @@ def on_new_rows(J: Objective, X: Any, y: Any, offset: Any = None) -> Objective:
     with hosts.together(place):
         count = inputs.row_count(X)
         indexes.require_same_order(X=X, y=y, offset=offset)
+        values = inputs.finite("X", features.columns.encode(X), features.columns.encoded)
         table = _Table(
-            values=sparse.written_out(
-                inputs.finite("X", features.columns.encode(X), features.columns.encoded)
-            ),
+            values=values if J.rows.is_sparse else _written_out(values),
             present=np.ones(count, bool),
             y=targets.encoded(targets.checked(J.family, y, count), J.classes),
             w=np.ones(count),

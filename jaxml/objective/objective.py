@@ -275,7 +275,7 @@ def require_cost(J: object, tool: str) -> Objective:
 def concrete(J: object, tool: str) -> Objective:
     """J as the tools need it: float64 NumPy arrays, whatever JAX has done to it since."""
     J = require_cost(J, tool)
-    changeable = J.rows.x, J.rows.y, J.rows.w, J.lam, J.lam if J.l1 is None else J.l1
+    changeable = jax.tree.leaves((J.rows.x, J.rows.y, J.rows.w, J.lam, J.l1))
     if all(isinstance(array, np.ndarray) for array in changeable) and J.rows.x.dtype == np.float64:
         return J
     if any(isinstance(array, Tracer) for array in changeable):

@@ -18,11 +18,11 @@ class Originals(NamedTuple):
     def of(cls, features: Features, X: np.ndarray, first_row: int) -> "Originals":
         """Those in one block of X."""
         if not (features.intercept and features.centre.any()):
-            return NONE
+            return NO_ORIGINALS
         (shifted,) = np.nonzero(features.centre)
         values = X[:, shifted]
         is_small = abs(values) < SMALL * abs(features.centre[shifted])
-        rows, columns = np.nonzero(is_small & (values != 0)) if is_small.any() else NONE[:2]
+        rows, columns = np.nonzero(is_small & (values != 0)) if is_small.any() else NO_ORIGINALS[:2]
         return cls(
             rows=first_row + rows,
             columns=shifted[columns],
@@ -45,4 +45,4 @@ class Originals(NamedTuple):
         return X
 
 
-NONE = Originals(rows=np.zeros(0, int), columns=np.zeros(0, int), values=np.zeros(0))
+NO_ORIGINALS = Originals(rows=np.zeros(0, int), columns=np.zeros(0, int), values=np.zeros(0))

@@ -86,6 +86,11 @@ class Penalty(NamedTuple):
         classes = np.eye(hessians.shape[-1] // own.shape[-1], dtype=own.dtype)
         return hessians + namespace(own).kron(classes, own)
 
+    def about_diagonal(self) -> Array:
+        """For one fit with a diagonal `to_theta`, that of the Hessian, or a little more."""
+        ratios = 1 if self.evening is None else self.evening.diagonal[0, 0]
+        return self._curvatures()[0, 0] * (ratios * self.to_theta) ** 2
+
     def root(self) -> Array:
         """For one fit, the rows (entries, terms) whose Gram matrix is the penalty's Hessian."""
         return (self.lam / self.mass)[0, 0, :, None] ** 0.5 * self.matrix()

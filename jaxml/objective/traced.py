@@ -16,6 +16,7 @@ from jaxml.objective.plain import PlainFunction
 from jaxml.rows.block import Block
 from jaxml.rows.resident import ResidentRows
 from jaxml.rows.rows import Rows
+from jaxml.rows.sparse import Sparse
 from jaxml.runtime import plan, programs
 from jaxml.runtime.arrays import Array, each_class
 
@@ -48,6 +49,16 @@ class TracedCost(NamedTuple):
     def work(self) -> int:
         """The multiplications in one pass over the rows."""
         return self.rows.x.size * self.loss.columns
+
+    @property
+    def numbers(self) -> int:
+        """About how many one gradient holds at a time. Dense blocks shrink as runs are added."""
+        return self.work if isinstance(self.rows.x, Sparse) else 1024
+
+    @property
+    def numbers_in_a_row(self) -> int:
+        x = self.rows.x
+        return self.loss.columns * (x.longest if isinstance(x, Sparse) else x.shape[-1])
 
     def times_lam(self, factor: Array) -> "TracedCost":
         return self._replace(lam=factor * self.lam)
@@ -107,7 +118,8 @@ def _values(target: TracedCost | PlainFunction, points: Array) -> Array:
 
 def _loss(block: Block, loss: Loss, beta: Array, mass: Array) -> Array:
     """This block's share of the mean loss."""
-    z = jnp.inner(beta if loss.columns == 1 else beta.reshape(loss.columns, -1), block.x)
+    each = beta if loss.columns == 1 else beta.reshape(loss.columns, -1)
+    z = block.x.times(each) if isinstance(block.x, Sparse) else jnp.inner(each, block.x)
     z = z if block.offset is None else z + block.offset
     losses = loss.on_rows(block.w)(z, jnp.asarray(block.y))
     return (block.w * losses).sum() / mass

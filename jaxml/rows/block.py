@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from jaxml.rows.sparse import Sparse
 from jaxml.runtime import plan
 from jaxml.runtime.arrays import Array, namespace
 
@@ -18,7 +19,7 @@ class Block(NamedTuple):
     Where β holds a vector for each class, values for the rows have the classes as a first axis.
     """
 
-    x: Array  # (rows, terms) or (sets, rows, terms)
+    x: Array  # (rows, terms), which may be `Sparse`, or (sets, rows, terms)
     y: Array  # (rows,) or (sets, 1, rows)
     w: Array  # (rows,) or (sets, 1, rows)
     offset: Array | None = None  # like y
@@ -35,6 +36,8 @@ class Block(NamedTuple):
     def times(self, beta: Array) -> Array:
         """βᵀx for each fit and row: (sets, variants, terms) to (sets, variants, rows)."""
         rows, terms = self.x.shape[-2:]
+        if beta.shape[-1] == terms and isinstance(self.x, Sparse):
+            return self.x.times(beta)
         if beta.shape[-1] == terms:
             return _product(beta, self.x.swapaxes(-1, -2))
         each = self.times(beta.reshape(len(beta), -1, terms))
@@ -50,6 +53,8 @@ class Block(NamedTuple):
 
     def sum_of_rows(self, factors: Array) -> Array:
         """Σ factor·x for each fit: (sets, variants, rows) to (sets, variants, terms)."""
+        if factors.ndim < 4 and isinstance(self.x, Sparse):
+            return self.x.sum_of_rows(factors)
         if factors.ndim < 4:
             return _product(factors, self.x)
         return self.sum_of_rows(_as_variants(factors)).reshape(*factors.shape[1:3], -1)
@@ -60,6 +65,9 @@ class Block(NamedTuple):
             return self._gram_of_classes(factors)
         x, fits = self.x, factors.shape[:-1]
         rows, terms = x.shape[-2:]
+        if isinstance(x, Sparse):
+            grams = [x.gram(row) for row in factors.reshape(-1, rows)]
+            return np.array(grams).reshape(*fits, terms, terms)
         if x.ndim == 3:
             x = x[:, None]
         elif plan.worth_pairing(terms, math.prod(fits)):
@@ -84,19 +92,27 @@ class Block(NamedTuple):
     @property
     def matrix(self) -> Array:
         """x as (rows, terms), in a block of one set."""
-        return self.x.reshape(self.x.shape[-2:])
+        x = self.x
+        return x.written_out() if isinstance(x, Sparse) else x.reshape(x.shape[-2:])
 
     def within(self, span: Array | None) -> "Block":
         """The block in other coordinates: x @ span, or if that is flat, x[:, span]."""
-        if span is None:
-            return self
-        return self._replace(x=self.x[..., span] if span.ndim == 1 else self.x @ span)
+        return self if span is None else self._replace(x=_within(self.x, span))
+
+    def squared(self) -> "Block":
+        return self._replace(x=self.x**2)
 
     def absolute(self) -> "Block":
         """The block with |x| for x, whose sums bound the rounding in this one's."""
         return self._replace(
             x=abs(self.x), offset=None if self.offset is None else abs(self.offset)
         )
+
+
+def _within(x: Array, span: Array) -> Array:
+    if span.ndim == 2:
+        return x @ span
+    return x.keeping(span) if isinstance(x, Sparse) else x[..., span]  # pyright: ignore[reportReturnType]
 
 
 def _as_variants(per_class: Array) -> Array:
@@ -147,10 +163,11 @@ def assemble(arrays: Arrays, basis: Array | None, levelled: bool) -> Block:
     if counts is not None:
         w = w * counts
     if levelled:
+        x = x.written_out() if isinstance(x, Sparse) else x
         x = x / row_lengths(x)[..., None]
         w = (w > 0).astype(x.dtype)
     if basis is not None:
-        x = x[..., basis] if basis.ndim == 1 else x @ basis
+        x = _within(x, basis)
     offset = None if offset is None else _for_variants(offset)
     return Block(x=x, y=_for_variants(y), w=_for_variants(w), offset=offset)
 

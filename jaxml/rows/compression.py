@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxml.rows.block import Block, triangle
 from jaxml.rows.rows import Rows
+from jaxml.rows.sparse import Sparse
 from jaxml.runtime.arrays import Array, namespace
 
 # Squaring loses as many digits as this has zeros. It bounds the Gram matrix's lowest eigenvalue,
@@ -18,7 +19,7 @@ LEAST_EIGENVALUE = 1e-5
 def compress(rows: Rows, intercept: bool) -> np.ndarray:
     """R for one set of rows: from their Gram matrix where that is harmless, and otherwise by QR."""
     y_centre = rows.typical_y() if intercept else 0.0  # like the terms, y keeps more digits centred
-    xx, xy, yy = rows.reduce(_products, y_centre)
+    xx, xy, yy = rows.for_products().reduce(_products, y_centre)
     R = _from_gram(np.block([[xx, xy[:, None]], [xy, yy]]))
     if R is None:
         R = rows.reduce(_triangle, y_centre, combine=triangle).copy()
@@ -51,6 +52,9 @@ def _rooted(block: Block, y_centre: float) -> tuple[Array, Array]:
 
 
 def _products(block: Block, y_centre: float) -> tuple[Array, Array, Array]:
+    if isinstance(block.x, Sparse):
+        y, w = block.y_less_offset.ravel() - y_centre, block.w.ravel()
+        return block.x.gram(w), block.x.sum_of_rows(w * y), w @ y**2
     x, y = _rooted(block, y_centre)
     return x.T @ x, y @ x, y @ y
 

@@ -52,7 +52,7 @@ def compute(
     if compiled and values is None and rows.picked is None:  # equal blocks need only one program
         length, block_rows = len(rows.w), plan.rows_for_each_call(len(rows.w))
     else:
-        length, block_rows = rows.length, plan.block_rows(rows.terms, fits)
+        length, block_rows = rows.length, rows.block_rows(fits)
     parts = threads.reduce_blocks(on_block, list.__iadd__, length, block_rows)
     return np.concatenate(parts, axis=-1)[:, : rows.length]
 
@@ -69,7 +69,7 @@ def total(
     def on_block(part: slice) -> Result:
         return function(rows.block(part), values[:, part], *arguments)
 
-    block_rows = plan.block_rows(rows.terms, fits)
+    block_rows = rows.block_rows(fits)
     own = threads.reduce_blocks(on_block, _add_trees, rows.length, block_rows)
     leaves, structure = jax.tree.flatten(own)
     return structure.unflatten(functools.reduce(_add_trees, hosts.gather(leaves, rows.place)))

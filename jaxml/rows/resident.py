@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxml.rows.block import Arrays, Block, Combine, add, assemble
+from jaxml.rows.sparse import Sparse
 from jaxml.runtime.arrays import Array
 from jaxml.runtime.devices import ROWS
 
@@ -37,13 +38,17 @@ class ResidentRows:
     def terms(self) -> int:
         return self.x.shape[-1] if self.basis is None else self.basis.shape[-1]
 
+    def for_products(self) -> "ResidentRows":
+        return self
+
     def block(self) -> Block:
         """All the rows as one block."""
         return assemble(self._arrays(), self.basis, self.levelled)
 
     def take(self, index: Array) -> "ResidentRows":
         """The rows at `index`, on one device."""
-        x, y, w, offset = jax.tree.map(lambda a: a[index], (self.x, self.y, self.w, self.offset))
+        x = self.x.rows(index) if isinstance(self.x, Sparse) else self.x[index]
+        y, w, offset = jax.tree.map(lambda a: a[index], (self.y, self.w, self.offset))
         return replace(self, x=x, y=y, w=w, offset=offset, mesh=None)
 
     def level(self) -> "ResidentRows":
@@ -114,6 +119,8 @@ class ResidentRows:
     def block_rows(self, wanted: int) -> int:
         """Halve the rows until they are few enough. Those that cannot halve stay one block."""
         length = self.x.shape[-2]
+        if isinstance(self.x, Sparse):
+            return length
         while self.x.ndim == 2 and length > max(wanted, 128) and length % 2 == 0:
             length //= 2
         return length

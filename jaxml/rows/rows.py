@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxml.rows.block import Arrays, Block, Combine, add, assemble
 from jaxml.rows.resident import ResidentRows
+from jaxml.rows.sparse import Sparse
 from jaxml.runtime import devices, hosts, plan, programs, threads
 from jaxml.runtime.arrays import Array
 from jaxml.runtime.devices import Place
@@ -27,7 +28,9 @@ class Rows:
     all views of them, which each block applies as it is read.
     """
 
-    x: np.ndarray  # (padded, terms), or (sets, padded, terms) if each set has rows of its own
+    # (padded, terms), or (sets, padded, terms) if each set has rows of its own. A `Sparse` x stands
+    # in for an array of the first kind; it has no padding, and stays on the host.
+    x: np.ndarray
     y: np.ndarray  # (padded,) or (sets, padded)
     w: np.ndarray  # likewise; zero in the padding
     offset: np.ndarray | None = None  # like y: added to z
@@ -38,6 +41,7 @@ class Rows:
     counts: np.ndarray | None = None  # (sets, padded): how often each set takes each row
     basis: np.ndarray | None = None  # x is read as x @ basis, or if that is flat as x[:, basis]
     levelled: bool = False  # every row is read at weight 1, and scaled down to entries of 1 at most
+    only_multiplied: bool = False  # no pass will write out a sparse block, so those can be long
     factors: np.ndarray | None = None  # (terms, degree): the leading columns that make each term
     sent: dict[tuple[Any, ...], Any] = field(default_factory=dict)  # the arrays on their devices
 
@@ -68,13 +72,17 @@ class Rows:
         return self.x.ndim == 3
 
     @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.x, Sparse)
+
+    @property
     def is_local(self) -> bool:
         """Whether this process holds all the rows. If not, no choice may depend on `length`."""
         return not hosts.several(self.place)
 
     @property
     def is_on_host(self) -> bool:
-        return self.by_numpy or devices.is_host(self.place)
+        return self.by_numpy or self.is_sparse or devices.is_host(self.place)
 
     def reduce(
         self,
@@ -105,7 +113,7 @@ class Rows:
             found = programs.call(_reduce_resident, how, self._in_place(rows), arguments)
             return jax.tree.map(np.asarray, found)
 
-        block_rows = self.length if self.is_stacked else plan.block_rows(self.x.shape[-1], fits)
+        block_rows = self.length if self.is_stacked else self.block_rows(fits)
         if compiled and self._is_padded:
             padded = len(self.w)
             own = threads.reduce_blocks(on_stretch, merge, padded, plan.rows_for_each_call(padded))
@@ -124,10 +132,38 @@ class Rows:
         arrays = self._arrays(slice(0, self.length) if rows is None else rows)
         return assemble(arrays, self.basis, self.levelled)
 
+    def block_rows(self, fits: int) -> int:
+        """The rows in a block of a pass on the host that holds `fits` numbers for each."""
+        if not self.is_sparse:
+            return plan.block_rows(self.x.shape[-1], fits)
+        is_written_out = not self.only_multiplied or self.basis is not None or self.levelled
+        return plan.sparse_pass_rows(self.x.shape[-1], fits, is_written_out)
+
+    def for_products(self) -> "Rows":
+        """The same rows, for passes that only multiply x by vectors or take its Gram matrix."""
+        return replace(self, only_multiplied=True) if self.is_sparse else self
+
+    def common_terms(self, most: int) -> np.ndarray:
+        """Of a few rows, the terms that an eighth or more hold: up to `most`, the commonest."""
+        x = self.block().x
+        if isinstance(x, Sparse):
+            counts = np.bincount(x.columns[x.values != 0], minlength=self.terms)
+        else:
+            counts = np.count_nonzero(x, axis=0)
+        commonest = np.argsort(-counts, kind="stable")[:most]
+        return np.sort(commonest[8 * counts[commonest] >= self.length])
+
     def masses(self) -> np.ndarray:
         """m = Σw for each set, as a column."""
-        sets = 1 if self.counts is None else len(self.counts)
-        return np.reshape(self.reduce(_total_weight, fits=sets), (-1, 1))
+        return np.reshape(self.for_products().reduce(_total_weight, fits=self._sets), (-1, 1))
+
+    def squares(self) -> np.ndarray:
+        """Σ w·x² for each set and term: (sets, 1, terms)."""
+        return self.for_products().reduce(_squares, fits=self._sets)
+
+    @property
+    def _sets(self) -> int:
+        return 1 if self.counts is None else len(self.counts)
 
     def typical_y(self) -> float:
         """The median of a few targets less their offsets, the same on every host."""
@@ -145,6 +181,12 @@ class Rows:
         padded = np.zeros((len(counts), len(self.w)), counts.dtype)
         padded[:, : counts.shape[1]] = counts
         return replace(self, counts=padded)
+
+    def only(self, marked: np.ndarray) -> "Rows":
+        """One set of rows, in which those that are not `marked` are absent: (length,)."""
+        counts = np.zeros((1, len(self.w)), bool)
+        counts[0, slice(self.length) if self.picked is None else self.picked] = marked
+        return replace(self, counts=counts if self.counts is None else counts * self.counts)
 
     def pooled(self) -> "Rows":
         """One set, with the mean weights of all."""
@@ -170,6 +212,8 @@ class Rows:
 
     def keeping(self, terms: np.ndarray) -> "Rows":
         """Only those columns of x."""
+        if isinstance(self.x, Sparse) and self.basis is None:  # far quicker once than in each pass
+            return replace(self, x=self.x.keeping(terms), sent={})
         return replace(self, basis=terms if self.basis is None else self.basis[..., terms])
 
     def written_out(self) -> "Rows":
@@ -197,6 +241,8 @@ class Rows:
 
     def for_many_passes(self) -> "Rows":
         """Rows or columns that were taken: copied once if they are few, else in each pass."""
+        if self.is_sparse:
+            return self._copied()
         if self.is_on_host and not self.levelled and plan.worth_copying(self.length, self.terms):
             return self.written_out()
         if self.is_on_host and plan.worth_copying(self.length, self.x.shape[-1]):
@@ -251,8 +297,12 @@ class Rows:
         def part(array: np.ndarray) -> np.ndarray:
             return array[..., index] if isinstance(index, slice) else array.take(index, -1)
 
+        if isinstance(self.x, Sparse):
+            x = self.x.rows(index)
+        else:
+            x = self.x[..., index, :] if isinstance(index, slice) else self.x.take(index, -2)
         return Arrays(
-            x=self.x[..., index, :] if isinstance(index, slice) else self.x.take(index, -2),
+            x=x,  # pyright: ignore[reportArgumentType]
             y=part(self.y),
             w=part(self.w),
             offset=None if self.offset is None else part(self.offset),
@@ -267,7 +317,8 @@ class Rows:
     def _is_padded(self) -> bool:
         """Whether the arrays are a cost's own, whose length halves evenly many times."""
         padded = len(self.w)
-        return self.picked is None and not self.is_stacked and padded == plan.padded_rows(padded)
+        is_plain = self.picked is None and not self.is_stacked and not self.is_sparse
+        return is_plain and padded == plan.padded_rows(padded)
 
     def _in_place(self, rows: slice) -> ResidentRows:
         """A stretch of the host's arrays, for a compiled pass in blocks that fit a core's cache."""
@@ -283,7 +334,7 @@ class Rows:
         return name, place, jax.enable_x64.value
 
     def _sent(self, name: str, array: np.ndarray) -> Array:
-        if not isinstance(array, np.ndarray):  # JAX holds it already, or traces it
+        if not isinstance(jax.tree.leaves(array)[0], np.ndarray):  # JAX holds it, or traces it
             return array
         key = self._key(name)
         if key not in self.sent:
@@ -293,6 +344,8 @@ class Rows:
 
     def _send_x(self) -> Any:
         """A device multiplies out the products itself, so only the leading columns cross to it."""
+        if isinstance(self.x, Sparse):
+            return jax.tree.map(lambda part: devices.send(part, self.place), self.x.for_programs())
         if self.factors is None or self.is_on_host:
             return devices.send(self.x, self.place)
         leading = devices.send(self.x[:, : self.factors.max() + 1], self.place)
@@ -313,6 +366,10 @@ class Rows:
 
 def _total_weight(block: Block) -> Array:
     return block.w.sum(-1)
+
+
+def _squares(block: Block) -> Array:
+    return block.squared().sum_of_rows(block.w.reshape(-1, 1, block.w.shape[-1]))
 
 
 def _multiply_out(leading: Array, factors: Array) -> Array:

@@ -45,6 +45,11 @@ def _first_of(backend: str | None) -> Device:
     return jax.local_devices(backend=backend)[0]
 
 
+def host() -> Device:
+    """The CPU that NumPy runs on."""
+    return _first_of("cpu")
+
+
 def is_host(place: Place) -> bool:
     """Whether NumPy may stand in for the device. A CPU device other than the first was chosen
     on purpose, and is treated as an accelerator is."""

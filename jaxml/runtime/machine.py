@@ -36,3 +36,12 @@ def _numbers(*names: str) -> list[int]:
     except OSError:
         return []
     return [int(word) for word in words] if all(word.isdigit() for word in words) else []
+
+
+def require_room(rows: int, terms: int, cause: str) -> None:
+    """Refuse a dense table that this machine cannot hold."""
+    if 8 * rows * terms > memory():
+        raise ValueError(
+            f"{cause} {terms:,} terms for each of {rows:,} rows:"
+            f" {8e-9 * rows * terms:,.0f} GB, which does not fit in memory"
+        )

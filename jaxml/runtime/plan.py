@@ -12,6 +12,8 @@ from jaxml.runtime import machine
 
 # Limits. Input past one is refused.
 MOST_PARAMETERS = 20_000  # of a Hessian: 3.2 GB, and the solver holds several
+MOST_LASSO_TERMS = 5000  # that are not zero; each change among them solves a system that large
+MOST_PRODUCTS = 1000  # with the Hessian, for one solve by conjugate gradients
 MOST_CLASSES = 1000  # of a softmax, whose curvature holds their square for each row
 MOST_COEFFICIENTS = 2**28  # in the result of a bootstrap
 MOST_RECORDED = 2**30  # numbers in the result of a descent: 8 GB
@@ -28,6 +30,8 @@ LONGEST_LOSS = 2**15  # z in one call of the compiled loss
 STACKS_AT_ONCE = 32  # such batches under way together
 PILOT_SUBSETS = 24  # solved first, to give the many others a start
 CENTRING_SAMPLE = 255  # rows, which give each column its centre and spread
+COMMON_SAMPLE = 4096  # rows, which show the terms that most rows hold and their cosines
+MOST_COMMON = 1024  # such terms
 GRID_SAMPLE = 4096  # rows, which give the default grid of λ its units
 POINTS_AT_ONCE = 128  # values of θ in one compiled evaluation of J
 CHECKED_ROWS = 1024  # at the cross-check's second point
@@ -130,6 +134,30 @@ def worth_keeping_sparse(rows: int, terms: int, stored: int) -> bool:
     """Whether to hold only the `stored` entries that are not zero. Written out, a small table
     is quicker, and a narrow one has a Hessian that is cheap to factorise."""
     return 8 * stored < rows * terms and (terms > 1000 or rows * terms > 2**24)
+
+
+def sparse_pass_rows(terms: int, fits: int, is_written_out: bool) -> int:
+    """The rows in a block of sparse rows. Each block's sums are as long as β, so blocks are long,
+    unless a tool may write one out."""
+    rows = 8 * NUMPY_BLOCK // fits
+    if is_written_out and terms <= MOST_PARAMETERS:
+        rows = min(rows, 2**22 // terms)
+    return power_of_two_below(min(max(rows, 256), 2 * LONGEST_LOSS))
+
+
+def worth_products(terms: int, columns: int, is_sparse: bool) -> bool:
+    """Whether Newton's steps should come from products with the Hessian, not from its factors."""
+    return terms * columns > (1000 if is_sparse else 4000) and (is_sparse or columns > 1)
+
+
+def worth_keeping_curvatures(rows: int, columns: int) -> bool:
+    """Between those products. With many classes, their square for each row is too much."""
+    return columns == 1 or rows * columns**2 <= 2**24
+
+
+def can_factorise(rows: int, size: int) -> bool:
+    """Whether a QR of sparse rows, which writes out their zeros, takes seconds and not hours."""
+    return size <= MOST_PARAMETERS and max(rows, size) * size**2 <= 2e11
 
 
 def is_wide(rows: int, terms: int) -> bool:

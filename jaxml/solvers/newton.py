@@ -2,7 +2,7 @@
 
 `advance` is a pure step from a state and an evaluation to the next state. It never sees rows. It
 runs in NumPy for the tools and under `lax.while_loop` for `minimizer`, on one problem or on a
-batch with leading axes.
+batch with leading axes. The Hessian is a matrix or, for one large problem, its `Products`.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from jaxml.objective.batch import Evaluation
 from jaxml.runtime import progress
 from jaxml.runtime.arrays import Array, diagonal, epsilon, namespace, plus_diagonal, solve
 from jaxml.solvers import lasso
+from jaxml.solvers.products import Products
 
 MOST_STALLS = 12
 USUAL_STEPS = 10  # a run that needs more probably has no minimum
@@ -107,7 +108,7 @@ def _try_step(state: State, trial: Evaluation, rule: Rule) -> State:
     """Take the step or refuse it, and adapt the damping to how well it went."""
     assert trial.hessian is not None
     xp, step = namespace(state.x), state.step
-    curvatures = abs(diagonal(trial.hessian))
+    curvatures = abs(_diagonal(trial.hessian))
     is_finite = xp.isfinite(trial.cost + (trial.gradient + curvatures).sum(-1))
     expected = state.gain - xp.vecdot(step, _times(state.hessian, step)) / 2
     fall = state.cost - trial.cost
@@ -161,20 +162,7 @@ def _plan_step(state: State, last_gain: Array, rule: Rule) -> State:
     """Solve (H + damping·metric) step = −gradient, and decide whether to stop."""
     xp, eps = namespace(state.x), epsilon(state.x)
     scale = _units(state.metric) ** -0.5
-    matrix = state.hessian * (scale[..., None] * scale[..., None, :])
-    damping, is_saddle = state.damping, False
-    if not rule.is_convex:
-        lowest = xp.linalg.eigvalsh(xp.nan_to_num(matrix))[..., 0]
-        damping = xp.maximum(damping, eps**0.75 - 2 * lowest)
-        is_saddle = lowest < -(eps**0.6)
-    # A trace of damping keeps a singular Hessian solvable.
-    curvatures = diagonal(matrix)
-    trace = xp.where(curvatures > 0, eps**0.9 * curvatures, eps**0.75)
-    matrix = plus_diagonal(matrix, damping[..., None] + trace)
-    if rule.corners is None:
-        step = -scale * solve(matrix, scale * state.gradient)
-    else:
-        step = _lasso_step(state, matrix, scale, rule.corners)
+    step, damping, is_saddle = _damped_step(state, scale, rule)
     gain = _gain(state.gradient, state.x, step, rule)
     state = state._replace(
         step=step, gain=gain, damping=damping, running=xp.isfinite(state.cost + gain)
@@ -201,6 +189,26 @@ def _plan_step(state: State, last_gain: Array, rule: Rule) -> State:
     )
 
 
+def _damped_step(state: State, scale: Array, rule: Rule) -> tuple[Array, Array, Array | bool]:
+    """The step, the damping that it needed, and whether x is at a saddle."""
+    xp, eps, damping = namespace(state.x), epsilon(state.x), state.damping
+    if isinstance(state.hessian, Products):
+        added = damping[..., None] / scale**2
+        return -state.hessian.solve(state.gradient, added, state.cost.item()), damping, False
+    matrix, is_saddle = state.hessian * (scale[..., None] * scale[..., None, :]), False
+    if not rule.is_convex:
+        lowest = xp.linalg.eigvalsh(xp.nan_to_num(matrix))[..., 0]
+        damping = xp.maximum(damping, eps**0.75 - 2 * lowest)
+        is_saddle = lowest < -(eps**0.6)
+    # A trace of damping keeps a singular Hessian solvable.
+    curvatures = diagonal(matrix)
+    trace = xp.where(curvatures > 0, eps**0.9 * curvatures, eps**0.75)
+    matrix = plus_diagonal(matrix, damping[..., None] + trace)
+    if rule.corners is None:
+        return -scale * solve(matrix, scale * state.gradient), damping, is_saddle
+    return _lasso_step(state, matrix, scale, rule.corners), damping, is_saddle
+
+
 def _lasso_step(state: State, matrix: Array, scale: Array, corners: Array) -> Array:
     x = state.x / scale
     model = lasso.Model(
@@ -220,7 +228,7 @@ def _gain(gradient: Array, x: Array, step: Array, rule: Rule) -> Array:
 def _rounding_floor(state: State, rule: Rule) -> Array:
     """The gain of a step that only changes x's last digits."""
     last_digits = 8 * epsilon(state.x) * (abs(state.x) + rule.resolution)
-    return namespace(state.x).vecdot(abs(diagonal(state.hessian)) * last_digits, last_digits)
+    return namespace(state.x).vecdot(abs(_diagonal(state.hessian)) * last_digits, last_digits)
 
 
 def _units(metric: Array) -> Array:
@@ -231,8 +239,14 @@ def _units(metric: Array) -> Array:
     return xp.where(metric > 0, metric, xp.where(largest > 0, largest, 1))
 
 
-def _times(matrices: Array, vectors: Array) -> Array:
-    return (matrices @ vectors[..., None])[..., 0]
+def _diagonal(hessian: Array | Products) -> Array:
+    return hessian.diagonal if isinstance(hessian, Products) else diagonal(hessian)
+
+
+def _times(hessian: Array | Products, vectors: Array) -> Array:
+    if isinstance(hessian, Products):
+        return hessian.times(vectors) if vectors.any() else vectors
+    return (hessian @ vectors[..., None])[..., 0]
 
 
 def _is_surely(condition: Array) -> bool:
@@ -245,6 +259,8 @@ def _choose(condition: Array, if_true: State, if_false: State) -> State:
     """One state or the other, for each run."""
     if _is_surely(condition):
         return if_true
+    if _is_surely(~condition):
+        return if_false
     where = namespace(condition).where
 
     def choose(first: Array, second: Array) -> Array:

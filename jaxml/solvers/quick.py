@@ -52,14 +52,14 @@ def propose(batch: Batch, start: np.ndarray, on_move: OnMove = None) -> np.ndarr
     larger = _pooled_sample(batch, plan.second_sample(batch.rows.length, count))
     finer = _run_updated(larger, rough.answer, rough.hessian, SAMPLE_TOLERANCE).answer
     hessian = larger.hessian(finer).repeat(sets, 0)
-    tolerance = _tolerances(batch).updated
+    tolerance = tolerances(batch).updated
     state = _run_updated(batch, finer.repeat(sets, 0), hessian, tolerance, on_move)
     return batch.centred(state.answer)
 
 
 def exactly(batch: Batch, start: np.ndarray, on_move: OnMove = None) -> np.ndarray:
     """β for each fit, with exact Hessians."""
-    state = _run_exactly(batch, start, _tolerances(batch).exact, on_move)
+    state = _run_exactly(batch, start, tolerances(batch).exact, on_move)
     # A term of zeros keeps nothing of its start.
     return batch.centred(np.where(state.metric > 0, state.answer, 0))
 
@@ -103,7 +103,7 @@ def _run_updated(
     return newton.run(batch.evaluate, newton.begin(start, hessian), rule, MOST_STEPS, on_move)
 
 
-def _tolerances(batch: Batch) -> Tolerances:
+def tolerances(batch: Batch) -> Tolerances:
     if not batch.family.is_convex:
         return ANY_LOSS
     return ONE_FIT if batch.fits == 1 else MANY_FITS

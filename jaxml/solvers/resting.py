@@ -1,7 +1,5 @@
 """Whether a plain function's run has come to rest at a minimum, and how low that minimum is."""
 
-from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,6 +10,7 @@ from jaxml.objective.trainable import Trainable
 from jaxml.results.statuses import CONVERGED
 from jaxml.runtime import plan, programs
 from jaxml.runtime.arrays import EPS, Array
+from jaxml.solvers import conjugate
 from jaxml.solvers.local import local_minimum
 
 
@@ -41,39 +40,14 @@ def minimum_near(target: Trainable, starts: Starts, theta: Tree, most_products: 
         return found.costs[-1] if found.status == CONVERGED else np.nan
 
     slack = starts.eps**0.5 * np.linalg.norm(bend) / np.linalg.norm(probe)
-    newton = _conjugate_gradients(times, gradient, slack, most_products)
-    if not newton.is_solved or not bend.any():
+    enough = 0.01 * float(np.linalg.norm(gradient))
+    newton = conjugate.solve(times, gradient, enough, most_products)
+    if not newton.residual <= enough or not bend.any():
         return np.nan
-    if _conjugate_gradients(times, probe, slack, most_products // 2).bends_down:
+    probed = conjugate.solve(times, probe, 0.01 * float(np.linalg.norm(probe)), most_products // 2)
+    if not probed.curvature >= -slack:
         return np.nan
-    return float(cost - gradient @ newton.step / 2)
-
-
-class _Solution(NamedTuple):
-    step: np.ndarray
-    is_solved: bool
-    bends_down: bool = False  # along some direction that was tried
-
-
-def _conjugate_gradients(
-    times: Callable[[np.ndarray], np.ndarray], wanted: np.ndarray, slack: float, most: int
-) -> _Solution:
-    """H step = wanted, from products with H. Unlike a library's, it reports negative curvature."""
-    step, residual, direction = np.zeros_like(wanted), wanted, wanted
-    enough = 1e-4 * (wanted @ wanted)
-    for _ in range(most):
-        before = residual @ residual
-        if before <= enough:
-            break
-        product = times(direction)
-        curvature = direction @ product
-        if not curvature > 0:
-            bends_down = not curvature >= -slack * (direction @ direction)
-            return _Solution(step=step, is_solved=False, bends_down=bends_down)
-        step = step + before / curvature * direction
-        residual = residual - before / curvature * product
-        direction = residual + (residual @ residual) / before * direction
-    return _Solution(step=step, is_solved=bool(residual @ residual <= enough))
+    return float(cost - gradient @ newton.x / 2)
 
 
 def _derivatives(target: Trainable, theta: Tree, tangent: Tree) -> tuple[Array, Tree, Tree]:

@@ -83,7 +83,7 @@ def _share_out(
     work = target.work + (0 if problem.held_out is None else problem.held_out.work)
     numbers = 8 * starts.size  # θ, its gradient, an optimiser's memory, and their next values
     if isinstance(target, TracedCost):
-        numbers += batch_size * starts.size + 1024  # blocks of rows shrink as runs are added
+        numbers += batch_size * target.numbers_in_a_row + target.numbers
     else:
         numbers += min(target.numbers, plan.DESCENT_NUMBERS)
     lanes = 1

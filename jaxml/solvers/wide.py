@@ -13,7 +13,7 @@ def row_span(batch: Batch) -> np.ndarray:
     """
     first, block = int(batch.intercept), batch.rows.block()
     w = block.w.ravel()
-    x = block.x.reshape(len(w), -1)[w > 0, first:]
+    x = block.matrix[w > 0, first:]
     w = w[w > 0] / w.sum()
     lam = batch.penalty.lam[0, 0, first:]
 

@@ -31,6 +31,11 @@ def propose(batch: Batch, start: np.ndarray, solver: Solver) -> np.ndarray:
         was_solved = np.isin(np.arange(batch.terms), chosen)
 
         inside, entries = batch.keeping(chosen), np.tile(was_solved, batch.columns)
+        if np.count_nonzero(beta) > plan.MOST_LASSO_TERMS:
+            raise ValueError(
+                f"the lasso keeps more than {plan.MOST_LASSO_TERMS:,} coefficients, the limit of"
+                " its exact solver; raise l1, or use lam or descend"
+            )
         plan.require_room(inside.size)
         found = solver(inside.on(inside.rows.for_many_passes()), beta[..., entries])
         beta = batch.zeros()

@@ -25,6 +25,10 @@ COLLINEAR_LASSO = (
     "The terms that the lasso keeps are too nearly collinear for float64, as high powers of years"
     " are. Centre the columns before taking powers, lower degree, raise l1, or use lam instead."
 )
+TOO_FLAT = (
+    "J is too nearly flat in some direction for its minimum to be certified with this many terms:"
+    " some are almost collinear, or almost separate the rows. Raise lam, or merge rare levels."
+)
 
 
 def why(J: Objective, ending: Ending) -> str:
@@ -34,6 +38,8 @@ def why(J: Objective, ending: Ending) -> str:
     if ending.status != SEPARATED or ending.separating is None:
         if J.has_l1 and J.family.is_convex:
             return COLLINEAR_LASSO
+        if J.batch().needs_products and J.family.is_convex:
+            return TOO_FLAT
         return BEYOND_ROUNDING if J.family.is_convex else NO_MINIMUM
     terms = _separating_terms(J, ending.separating)
     if not terms and J.classes:
@@ -62,6 +68,11 @@ def not_unique(ending: Ending, size: int) -> str:
     open_directions = ending.untold + (0 if ending.free is None else ending.free.shape[1])
     if not open_directions:
         return ""
+    if ending.is_free_a_sample:
+        return (
+            "The coefficients are not unique (constant or collinear terms, or too few rows).\n"
+            "These are one of the many sets that fit equally well."
+        )
     return (
         f"The coefficients are not unique: the data fix only {size - open_directions} of {size}"
         " (constant or collinear terms, or too few rows).\n"

@@ -159,7 +159,10 @@ def _find_local_minima(
 def _solve(variant: Variant, theta: np.ndarray | None) -> tuple[float, bool]:
     """The certified minimum, or NaN, and whether the rows are separated."""
     J = variant.J
-    if J.size > plan.MOST_PARAMETERS and not plan.is_wide(J.rows.length, J.terms):
+    is_large = J.size > plan.MOST_PARAMETERS and not plan.is_wide(J.rows.length, J.terms)
+    if is_large and not J.batch().needs_products:
+        return np.nan, False
+    if J.has_l1 and theta is not None and np.count_nonzero(theta) > plan.MOST_LASSO_TERMS:
         return np.nan, False
     start = None if theta is None else J.coordinates.to_basis(theta)[None, None]
     ending = minima.solve_one(J.batch()._replace(compressed=variant.compressed), start)

@@ -28,12 +28,12 @@ def fit_groups(J: Objective, groups: ArrayLike) -> Fits:
     labels, subsets = studies.rows_by_label(J, "groups", groups)
     fits = Collected(J, len(subsets))
     with progress.bar(len(subsets), "groups") as bar:
-        for positions, batch, found in studies.solve_subsets(J, subsets, go_on=False):
+        for positions, batch, found in studies.solve_subsets(J, subsets, go_on=J.rows.is_sparse):
             fits.add(positions, batch, found)
             bar.update(int(found.converged.sum()))
 
         # J's centre can lie so far from a group that its fit is hard, or its digits are gone.
-        goes_alone = fits.statuses != CONVERGED
+        goes_alone = (fits.statuses != CONVERGED) & (not J.rows.is_sparse)
         if len(J.originals.rows):
             is_rounded = np.zeros(J.rows.length, bool)
             is_rounded[J.originals.rows] = True

@@ -65,7 +65,9 @@ class Folds:
         J = self.J
         if not J.family.is_quadratic or not plan.worth_compressing_folds(len(self.held)):
             return None
-        if not plan.worth_compressing(J.rows.length, J.size, self.passes):
+        if J.batch().needs_products or not plan.worth_compressing(
+            J.rows.length, J.size, self.passes
+        ):
             return None
         return [compression.compress(J.rows.take(rows), J.features.intercept) for rows in self.held]
 

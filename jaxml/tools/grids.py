@@ -69,10 +69,15 @@ def _default_l1s(J: Objective) -> np.ndarray:
             raise FitError(f"{alone.status}: {cause}", alone.status)
         beta[..., :: J.terms] = alone.beta
     slopes = J.coordinates.to_basis.transposed(batch.evaluate(beta).gradient.ravel())
-    highest = (1 + 1e-9) * J.mass * abs(by_class(slopes, J.terms)[:, first:]).max() or 1.0
+    entering = np.sort(J.mass * abs(by_class(slopes, J.terms)[:, first:]), axis=None)[::-1]
+    highest = (1 + 1e-9) * entering[0] or 1.0
     least, most = _extreme_spreads(J, J.rows.sample(min(plan.GRID_SAMPLE, J.rows.length)))
     depth = 1e-4 if J.rows.length > J.terms else 1e-2
-    return np.geomspace(highest, highest * depth * max(least / most, 1e-6), L1_VALUES)
+    lowest = highest * depth * max(least / most, 1e-6)
+    room = plan.MOST_LASSO_TERMS // 4
+    if J.rows.is_sparse and len(entering) > room:  # levels join nearly as they would alone
+        lowest = min(max(lowest, entering[room]), highest / 2)
+    return np.geomspace(highest, lowest, L1_VALUES)
 
 
 def _extreme_spreads(J: Objective, sample: Rows) -> np.ndarray:

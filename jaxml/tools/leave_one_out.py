@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxml.checks import by_hand
+from jaxml.objective import building
 from jaxml.objective.batch import Batch
 from jaxml.objective.objective import Objective
 from jaxml.rows import compression
@@ -50,6 +51,12 @@ def leave_one_out(J: Objective, lams: np.ndarray) -> Curve:
     """The curve over multiples `lams` of J's own λ, which is 1."""
     if J.has_l1:
         raise ValueError("leave-one-out has no closed form under an l1 penalty; give folds a count")
+    if J.rows.is_sparse:
+        if not plan.can_factorise(J.rows.length, J.size):
+            raise ValueError(
+                f"leave-one-out would need dense matrices over {J.size:,} terms; give folds a count"
+            )
+        J = building.with_dense_rows(J, "leave-one-out")
     if J.rows.length < 2:
         raise ValueError("leave-one-out needs at least two rows")
     lam = np.outer(lams, J.penalties)[None]

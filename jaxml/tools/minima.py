@@ -6,13 +6,14 @@ alone, without the shortcuts and then carefully. Only after that is it anything 
 
 import numpy as np
 
-from jaxml.checks import by_hand, certificate
+from jaxml.checks import by_hand, by_products, certificate
 from jaxml.checks.by_hand import ByHand
-from jaxml.columns.features import times
+from jaxml.columns.features import by_class, times
 from jaxml.objective.batch import Batch
 from jaxml.results.statuses import CONVERGED, DIVERGED, SEPARATED, SLOW
 from jaxml.runtime import devices, plan, progress, threads
-from jaxml.solvers import careful, graded, quick, separation, wide, working_set
+from jaxml.solvers import careful, graded, matrix_free, quick, separation, wide, working_set
+from jaxml.solvers.products import Common
 from jaxml.tools.outcomes import Ending, Minima, Trail
 
 
@@ -54,6 +55,8 @@ def solve(batch: Batch, start: np.ndarray | None = None, *, go_on: bool = True) 
 def _solve_one(batch: Batch, start: np.ndarray, trail: Trail) -> Ending:
     if _is_wide(batch):
         return _in_span(batch, wide.row_span(batch), start, trail)
+    if batch.needs_products and not _has_working_set(batch):
+        return _by_products(batch, start, trail)
     with threads.blas_for(batch.rows.length, batch.size):
         if _has_working_set(batch):
             beta = working_set.propose(batch, start, quick.propose)
@@ -67,7 +70,8 @@ def _solve_one(batch: Batch, start: np.ndarray, trail: Trail) -> Ending:
 
 
 def _solve(batch: Batch, start: np.ndarray, go_on: bool) -> Minima:
-    minima, is_wide, is_in_turn = Minima.before(start), _is_wide(batch), _has_working_set(batch)
+    minima, is_wide = Minima.before(start), _is_wide(batch)
+    is_in_turn = _has_working_set(batch) or batch.needs_products
     with (
         progress.bar(batch.fits, "fits") as bar,
         threads.blas_for(batch.rows.length * batch.fits, batch.size),
@@ -193,16 +197,58 @@ def _carefully(batch: Batch, start: np.ndarray, trail: Trail) -> Ending:
     return ending or Ending(beta=start, status=DIVERGED, by_hand=by_hand.evaluate(batch, start))
 
 
+# Steps, and the most of its residual that each solve leaves. Sound fits end in the first round.
+PRODUCT_ROUNDS = ((16, 0.1), (16, 1e-4), (60, 1e-8))
+
+
+def _by_products(batch: Batch, start: np.ndarray, trail: Trail) -> Ending:
+    """One fit whose Hessian is too large to write out, unless nothing else will do."""
+    batch = batch._replace(penalty=batch.penalty._replace(l1=None))  # which is zero
+    large, beta = batch.on(batch.rows.for_products()), start
+    common, ending = Common.of(large), None
+    with threads.one_blas_thread():
+        for number, (steps, accuracy) in enumerate(PRODUCT_ROUNDS):
+            tolerance = quick.tolerances(batch).exact if number == 0 else 1e-22
+            state = matrix_free.run(
+                large,
+                beta,
+                common,
+                steps=steps,
+                tolerance=tolerance,
+                accuracy=accuracy,
+                on_move=trail.note_state,
+            )
+            if not np.isfinite(state.cost):
+                return Ending(beta=start, status=DIVERGED, by_hand=by_hand.evaluate(batch, start))
+            beta = np.where(state.metric > 0, state.answer, 0)
+            verdict = by_products.certify(large, beta, common)
+            ending = Ending(beta=beta, status=SLOW, by_hand=verdict.by_hand, was_quick=True)
+            if verdict.is_minimum:
+                free = None if verdict.unfound is None else by_class(verdict.unfound, batch.terms).T
+                return ending._replace(status=CONVERGED, free=free, is_free_a_sample=True)
+            hints = [state.step, beta, *([] if verdict.unfound is None else [verdict.unfound])]
+            for direction in matrix_free.candidates(large, [hint.ravel() for hint in hints]):
+                if certificate.separates(large, beta, direction):
+                    direction = certificate.without_rounding(direction)
+                    return ending._replace(status=SEPARATED, separating=direction)
+            if plan.can_factorise(batch.rows.length, batch.size) and number > 0:
+                return _go_on(batch, start, trail, took_shortcut=True)
+    assert ending is not None
+    return ending
+
+
 def _is_wide(batch: Batch) -> bool:
     rows = batch.rows
-    if batch.penalty.l1 is not None or devices.mesh_of(rows.place):
+    if batch.penalty.l1 is not None or rows.is_sparse or devices.mesh_of(rows.place):
         return False
     return plan.is_wide(rows.length, rows.terms)
 
 
 def _has_working_set(batch: Batch) -> bool:
     l1 = batch.penalty.l1
-    return l1 is not None and l1.any() and plan.worth_a_working_set(batch.terms, batch.columns)
+    if l1 is None or not l1.any():
+        return False
+    return batch.needs_products or plan.worth_a_working_set(batch.terms, batch.columns)
 
 
 class _Spans:

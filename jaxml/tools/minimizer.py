@@ -11,6 +11,7 @@ import numpy as np
 from jaxml import costs
 from jaxml.checks import certificate, corners
 from jaxml.columns.features import times
+from jaxml.objective import building
 from jaxml.objective.batch import Batch
 from jaxml.objective.objective import Objective, fresh, require_cost
 from jaxml.runtime import forks, hosts, plan, programs
@@ -50,6 +51,7 @@ def minimizer(J: Objective) -> jax.Array:
     forks.require_usable_jax()
     hosts.require_one("minimizer", J.rows.place)
     plan.require_room(J.size)
+    J = building.with_dense_rows(J, "minimizer")
     # What only the host calls must not make a new program.
     family = replace(J.family, hand_loss=None, hand_slope=None, hypothesis=None)
     batch = J.batch()

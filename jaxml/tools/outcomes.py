@@ -21,6 +21,7 @@ class Ending(NamedTuple):
     separating: np.ndarray | None = None  # a direction along which J falls for ever
     dropped: np.ndarray | None = None  # the entries of θ that the lasso holds at exactly zero
     untold: int = 0  # free directions that are not listed, since there are thousands
+    is_free_a_sample: bool = False  # `free` is a random blend of them, and not a list
     was_quick: bool = False  # the quick way found it, on compressed rows if there were any
 
     def out_of(self, span: np.ndarray) -> "Ending":

@@ -8,6 +8,7 @@ from jaxml.objective.objective import Objective
 from jaxml.results.gradient_check import GradientCheck
 from jaxml.results.statuses import CONVERGED
 from jaxml.results.studies import Fits
+from jaxml.runtime import plan
 from jaxml.runtime.arrays import each_class
 from jaxml.tools import advice, studies
 from jaxml.tools.outcomes import Ending, Minima
@@ -17,6 +18,10 @@ class Collected:
     """The fits so far. A coefficient is NaN if its fit failed or its rows do not identify it."""
 
     def __init__(self, J: Objective, count: int) -> None:
+        if count * J.size > plan.MOST_COEFFICIENTS:
+            raise ValueError(
+                f"{count:,} fits would give more than {plan.MOST_COEFFICIENTS:,} coefficients"
+            )
         self.J = J
         self.coefficients = np.full((count, J.size), np.nan)
         self.statuses = np.empty(count, object)

@@ -9,7 +9,7 @@ from jaxml.columns.features import times
 from jaxml.objective.batch import Batch
 from jaxml.objective.objective import Objective
 from jaxml.results.studies import Selection
-from jaxml.runtime import progress
+from jaxml.runtime import plan, progress
 from jaxml.runtime.precision import precise
 from jaxml.tools import minima, studies
 from jaxml.tools.fit import fit_cost
@@ -40,6 +40,7 @@ def select_features(J: Objective, *, folds: Any = 5, seed: int = 0) -> Selection
             "select_features cannot take an l1 penalty, which already selects terms; choose it"
             ' with cross_validate(J, penalty="l1")'
         )
+    plan.require_room(J.size)
     scored = Folds(J, held_rows(J, folds, seed), passes=J.terms**2)
     shares, first = scored.masses / J.mass, int(J.features.intercept)
     groups, history = _eliminate(scored, shares)

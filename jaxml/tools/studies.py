@@ -63,7 +63,7 @@ def solve_subsets(J: Objective, subsets: Sequence[np.ndarray], *, go_on: bool) -
         return Solved(positions, batch, minima.solve(batch, start, go_on=go_on))
 
     sizes = np.array([len(subset) for subset in subsets])
-    is_small = plan.worth_stacking(sizes, J.size)
+    is_small = plan.worth_stacking(sizes, J.size) & (not J.rows.is_sparse)
     for position in np.flatnonzero(~is_small):
         yield solve((np.array([position]), None))
 

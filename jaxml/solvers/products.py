@@ -1,0 +1,163 @@
+"""One fit's Hessian, known only by its products with vectors: each is one pass over the rows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxml.columns.features import by_class
+from jaxml.models.family import Loss
+from jaxml.objective.batch import Batch
+from jaxml.rows import per_row
+from jaxml.rows.block import Block
+from jaxml.runtime import plan
+from jaxml.solvers import conjugate
+
+LEAST_EIGENVALUE = 1e-8  # of the common terms' part of the preconditioner, at a unit diagonal
+
+
+class Common(NamedTuple):
+    """The terms that most rows hold. They are few and may be close to collinear, which would
+    slow conjugate gradients down; the many rare ones seldom meet."""
+
+    terms: np.ndarray
+    cosines: np.ndarray  # between their columns, in a sample of the rows
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Common":
+        sample = batch.rows.sample(min(plan.COMMON_SAMPLE, batch.rows.length))
+        terms = sample.common_terms(plan.MOST_COMMON)
+        x = sample.keeping(terms).block().matrix
+        x = x / np.linalg.norm(x, axis=0)
+        return cls(terms=terms, cosines=x.T @ x)
+
+
+class Whitening(NamedTuple):
+    """The symmetric R, the same for each class, that brings R·S·H·S·R near the identity."""
+
+    scale: np.ndarray  # S, a diagonal: zero for a term with no curvature
+    common: np.ndarray
+    turn: np.ndarray  # R among the common terms; elsewhere it is the identity
+
+    def to_beta(self, u: np.ndarray) -> np.ndarray:
+        return (self._turned(by_class(u, len(self.scale))) * self.scale).reshape(u.shape)
+
+    def transposed(self, gradient: np.ndarray) -> np.ndarray:
+        each = by_class(gradient, len(self.scale)) * self.scale
+        return self._turned(each).reshape(gradient.shape)
+
+    def lengths(self) -> np.ndarray:
+        """The most that each entry of β moves when u moves by 1."""
+        lengths = self.scale.copy()
+        lengths[self.common] *= np.linalg.norm(self.turn, axis=0)
+        return lengths
+
+    def _turned(self, each: np.ndarray) -> np.ndarray:
+        """With classes, a shift of them all is left out, since it changes no loss."""
+        each = each - each.mean(-2, keepdims=True) if each.shape[-2] > 1 else each.copy()
+        each[..., self.common] = each[..., self.common] @ self.turn
+        return each
+
+
+@dataclass(frozen=True, kw_only=True)
+class Products:
+    """H at β. Vectors have a batch's leading axes, (1, 1, size)."""
+
+    batch: Batch
+    beta: np.ndarray
+    common: Common
+    accuracy: float = 0.1  # the most that `solve` leaves of its residual
+
+    def times(self, v: np.ndarray) -> np.ndarray:
+        batch, penalty, width = self.batch, self.batch.penalty, self.batch.columns**2
+        if self._curvatures is None:
+            sums = batch.rows.reduce(_afresh, _product, batch.family.loss, self.beta, v, fits=width)
+        else:
+            sums = per_row.total(batch.rows, _product, self._curvatures, v, fits=width)
+        of_penalty = penalty.to_beta(penalty.slope(v)) if penalty.has_ridge else 0
+        return sums / batch.mass + of_penalty
+
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        """The mean over the classes, for each of them."""
+        return np.tile(self._of_rows + self._of_penalty, (1, 1, self.batch.columns))
+
+    def whitening(self, added: np.ndarray | float = 0.0) -> Whitening:
+        """For H with `added` along the diagonal of each class."""
+        of_rows, terms = self._of_rows, self.common.terms
+        diagonal = of_rows + self._of_penalty + added
+        scale = np.where(diagonal > 0, diagonal**-0.5, 0)
+        shares = np.sqrt(of_rows[terms]) * scale[terms]
+        unit = self.common.cosines * np.outer(shares, shares)
+        np.fill_diagonal(unit, 1)
+        sizes, axes = np.linalg.eigh(np.nan_to_num(unit))
+        turn = axes / np.sqrt(sizes.clip(LEAST_EIGENVALUE)) @ axes.T
+        return Whitening(scale=scale, common=terms, turn=turn)
+
+    def solve(self, gradient: np.ndarray, added: np.ndarray, cost: float) -> np.ndarray:
+        """(H + diag(added))⁻¹ gradient, more exactly the less is left to gain beside the `cost`."""
+        white = self.whitening(added[0, 0, : self.batch.terms])
+
+        def times(u: np.ndarray) -> np.ndarray:
+            v = white.to_beta(u)
+            return white.transposed(self.times(v) + added * v)
+
+        b = white.transposed(gradient)
+        length = float(np.linalg.norm(b))
+        part = min(self.accuracy, max((length**2 / (abs(cost) or 1)) ** 0.25, 1e-3))
+        found = conjugate.solve(times, b, part * length, plan.MOST_PRODUCTS)
+        return white.to_beta(found.x if found.lengths else b)  # a first direction may bend down
+
+    @cached_property
+    def _curvatures(self) -> np.ndarray | None:
+        """Each row's w·loss″, unless there are too many to keep."""
+        batch, width = self.batch, self.batch.columns**2
+        if not plan.worth_keeping_curvatures(batch.rows.length, batch.columns):
+            return None
+        arguments = batch.family.loss, self.beta
+        return per_row.compute(batch.rows, _curvatures, None, *arguments, fits=width)
+
+    @cached_property
+    def _of_rows(self) -> np.ndarray:
+        batch, width = self.batch, self.batch.columns**2
+        if self._curvatures is None:
+            sums = batch.rows.reduce(_afresh, _diagonal, batch.family.loss, self.beta, fits=width)
+        else:
+            sums = per_row.total(batch.rows, _diagonal, self._curvatures, fits=width)
+        return sums.ravel() / batch.mass.item()
+
+    @cached_property
+    def _of_penalty(self) -> np.ndarray:
+        return self.batch.penalty.about_diagonal()
+
+
+def _curvatures(block: Block, _: None, loss: Loss, beta: np.ndarray) -> np.ndarray:
+    """(classes², rows)."""
+    curvature = block.w * loss.derivatives(block.z(beta), block.y, block.w).curvature
+    return curvature.reshape(loss.columns**2, -1)
+
+
+def _afresh(
+    block: Block,
+    function: Callable[..., np.ndarray],
+    loss: Loss,
+    beta: np.ndarray,
+    *more: np.ndarray,
+) -> np.ndarray:
+    return function(block, _curvatures(block, None, loss, beta), *more)
+
+
+def _product(block: Block, curvatures: np.ndarray, v: np.ndarray) -> np.ndarray:
+    moves = block.times(v)
+    if len(curvatures) == 1:
+        return block.sum_of_rows(curvatures * moves)
+    pairs = curvatures.reshape(len(moves), len(moves), -1)
+    return block.sum_of_rows(np.einsum("klr,lsvr->ksvr", pairs, moves))
+
+
+def _diagonal(block: Block, curvatures: np.ndarray) -> np.ndarray:
+    own = abs(curvatures[:: math.isqrt(len(curvatures)) + 1]).mean(0)
+    return block.squared().sum_of_rows(own[None, None])
