@@ -291,8 +291,10 @@ def can_write_out(rows: int, terms: int) -> bool:
 
 
 def restarts_at_once(rows: int, k: int, terms: int) -> int:
-    """How many restarts share their passes. Each holds a few numbers for every row."""
-    return max(min(2**20 // rows, CENTROID_NUMBERS // (k * terms), 32), 1)
+    """How many restarts share their passes. Each holds two or three numbers for every row, so
+    however many rows there are, one restart for every ten terms adds a quarter to the table."""
+    room = max(2**20 // rows, terms // 10)
+    return max(min(room, CENTROID_NUMBERS // (k * terms), 32), 1)
 
 
 def padded_centroids(count: int, terms: int) -> int:
