@@ -8,7 +8,7 @@ from jaxml.columns.features import by_class
 from jaxml.objective.batch import Batch
 from jaxml.runtime import plan
 
-MOST_ROUNDS = 60  # the set may double in each
+MOST_ROUNDS = 300  # a few are usual; a fit that nearly goes through every row swaps terms for long
 
 Solver = Callable[[Batch, np.ndarray], np.ndarray]  # (one fit, a start) → its β
 
