@@ -82,7 +82,14 @@ def certify(batch: Batch, beta: np.ndarray, frame: Frame | None = None) -> Verdi
         for i, j in np.argwhere(~is_minimum & may_be & np.isfinite(found.cost)):
             one, own = batch.one(i, j), _Claim(*(part[i : i + 1, j : j + 1] for part in claim))
             is_minimum[i, j] = _is_minimum(one, one.rows, own, typical_y).item()
-    return Verdict(is_minimum=is_minimum & may_be, unused=unused, by_hand=found)
+    is_minimum &= may_be
+    if batch.penalty.l1 is not None and batch.fits == 1 and not is_minimum.all():
+        # Beside a column in large units, a small part of l1 can be less than the rounding in g.
+        rounding = 32 * epsilon(beta) * _gradient_sizes(batch, beta, 1.0)
+        claim, may_be = _claim(batch, beta, found.gradient, found.size, rounding)
+        is_minimum = may_be.all() and _is_minimum(batch, rows, claim, typical_y)
+        is_minimum = np.reshape(is_minimum, (1, 1))
+    return Verdict(is_minimum=is_minimum, unused=unused, by_hand=found)
 
 
 def is_lasso_minimum(batch: Batch, beta: Array, gradient: Array, size: Array) -> Array:
@@ -91,11 +98,13 @@ def is_lasso_minimum(batch: Batch, beta: Array, gradient: Array, size: Array) ->
     return may_be & _is_minimum(batch, batch.rows, claim, np.inf)
 
 
-def _claim(batch: Batch, beta: Array, gradient: Array, size: Array) -> tuple[_Claim, Array]:
+def _claim(
+    batch: Batch, beta: Array, gradient: Array, size: Array, rounding: Array | float = 0.0
+) -> tuple[_Claim, Array]:
     """What the three questions are asked about, and whether the lasso's zeros have held."""
     is_held, zeros_hold = np.zeros(beta.shape, bool), np.ones(size.shape, bool)
     if batch.penalty.l1 is not None:
-        gradient, is_held, zeros_hold = corners.conditions(batch, beta, gradient)
+        gradient, is_held, zeros_hold = corners.conditions(batch, beta, gradient, rounding)
     return _Claim(beta=beta, gradient=gradient, size=size, is_held=is_held), zeros_hold
 
 
@@ -152,11 +161,15 @@ def _by_rounding(batch: Batch, beta: Array, span: Array, hessian: Array) -> tupl
 def has_no_slope(batch: Batch, beta: np.ndarray, gradient: np.ndarray) -> bool:
     """Whether each entry of one fit's gradient is rounding beside the terms that it adds up.
     This vouches for the directions that a solution in the span of the rows has left out."""
+    return bool((abs(gradient) <= 1e-8 * _gradient_sizes(batch, beta, 1e-4)).all())
+
+
+def _gradient_sizes(batch: Batch, beta: np.ndarray, share_of_z: float) -> np.ndarray:
+    """The size of what each entry of one fit's gradient adds up, with a share of what z does."""
     in_z, in_sums = batch.rows.reduce(_rounding, batch.family.loss, beta, fits=batch.columns**2)
     penalty, norms = batch.penalty.absolute(), np.sqrt(batch.rows.squares())
-    sizes = (in_sums + 1e-4 * np.sqrt(in_z) * each_class(norms, beta)) / batch.mass
-    sizes = sizes + penalty.to_beta(penalty.slope(abs(beta)))
-    return bool((abs(gradient) <= 1e-8 * sizes).all())
+    sizes = (in_sums + share_of_z * np.sqrt(in_z) * each_class(norms, beta)) / batch.mass
+    return sizes + penalty.to_beta(penalty.slope(abs(beta)))
 
 
 def separates(batch: Batch, beta: np.ndarray, direction: np.ndarray) -> bool:

@@ -25,10 +25,10 @@ class Conditions(NamedTuple):
     zeros_hold: Array  # for each fit: no entry at zero would rather leave it
 
 
-def conditions(batch: Batch, beta: Array, gradient: Array) -> Conditions:
-    """For a batch whose penalty is diagonal, given the gradient of J's smooth part."""
+def conditions(batch: Batch, beta: Array, gradient: Array, rounding: Array | float) -> Conditions:
+    """For a diagonal penalty, given the gradient of J's smooth part and its rounding."""
     xp, corners = namespace(beta), batch.penalty.corners(beta)
-    slack, is_dropped = epsilon(beta) ** SLACK * corners, batch.dropped(beta)
+    slack, is_dropped = epsilon(beta) ** SLACK * corners + rounding, batch.dropped(beta)
     zeros_hold = (~is_dropped | (abs(gradient) <= corners + slack)).all(-1)
     gradient = gradient + corners * xp.sign(beta)
     is_met = is_dropped | (corners == 0) | (abs(gradient) <= slack)

@@ -21,7 +21,7 @@ from jaxml.objective.levels import Evening
 from jaxml.objective.originals import Originals
 from jaxml.objective.penalty import Penalty
 from jaxml.objective.targets import Classes
-from jaxml.results.model import Model
+from jaxml.results.model import Model, names_by_class
 from jaxml.rows.block import Block
 from jaxml.rows.rows import Rows
 from jaxml.runtime import devices, hosts
@@ -141,7 +141,7 @@ class Objective:
         terms = self.features.names
         if self.classes is None or self.size == self.terms:
             return terms
-        return tuple(f"{label}: {term}" for label in self.classes for term in terms)
+        return names_by_class(self.classes, terms)
 
     @property
     def has_l1(self) -> bool:

@@ -1,6 +1,5 @@
 """Whether a plain function's run has come to rest at a minimum, and how low that minimum is."""
 
-
 import jax
 import numpy as np
 

@@ -159,12 +159,20 @@ def _bread(batch: Batch, beta: np.ndarray, length: int, norms: np.ndarray) -> _B
     """H over the basis if that costs few digits, and otherwise in coordinates from QR and SVD."""
     terms, lam = batch.terms, batch.penalty.lam[0, 0]
     is_all_penalised = np.count_nonzero(lam == 0) <= batch.intercept
-    if plan.is_wide(length, terms) and (is_all_penalised or not batch.penalty.has_ridge):
+    is_wide = plan.is_wide(length, terms) and not batch.rows.is_sparse
+    if is_wide and (is_all_penalised or not batch.penalty.has_ridge):
         return _wide_bread(batch, beta)
     bread = _bread_within(batch, beta, None, np.zeros((terms, 0)))
     # A column that is only rounding in X can look sound here.
     if bread.least > LEAST_EIGENVALUE and (batch.noise * terms < LEAST_EIGENVALUE * norms).all():
         return bread
+    if batch.rows.is_sparse and not plan.can_factorise(length, terms):
+        if bread.least > 1e-9:  # which still leaves the errors six digits
+            return bread
+        raise NoStandardErrors(
+            f"some of the {terms:,} terms are collinear, and there are too many rows to find which"
+            " by a dense factorisation; drop a text column that another one determines"
+        )
     frame = rank.whiten(batch)
     return _bread_within(batch, beta, frame.span, frame.free)
 
@@ -186,7 +194,8 @@ def _bread_within(
     batch: Batch, beta: np.ndarray, span: np.ndarray | None, free: np.ndarray
 ) -> _Bread:
     classes, mass = batch.columns, batch.mass.item()
-    sums = batch.rows.reduce(_sums, batch.family.loss, beta, span, fits=classes**2)
+    rows = batch.rows.for_products() if span is None else batch.rows
+    sums = rows.reduce(_sums, batch.family.loss, beta, span, fits=classes**2)
     loss, curvature = (part[0, 0] for part in sums)
     penalty = batch.penalty if span is None else batch.penalty.within(span)
     hessian = mass * penalty.added_to(curvature[None, None] / mass)[0, 0]

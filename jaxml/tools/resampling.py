@@ -69,6 +69,7 @@ class Collected:
             statuses=self.statuses,
             groups=groups,
             names=J.names,
+            intercept=J.features.intercept,
             check=check_elsewhere(J) if self.check is None else self.check,  # if every fit failed
             classes=J.classes,
             device=J.device,
