@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxml.columns import inputs
+
+if TYPE_CHECKING:
+    import narwhals as nw
 
 REAL = (Real, Decimal, np.bool_)
 
@@ -122,14 +125,24 @@ def _from_library(column: Any) -> np.ndarray | Text:
     series = nw.from_native(column, series_only=True)
     if isinstance(series.dtype, nw.Enum):
         levels = [*series.dtype.categories, None]
-        index = {level: code for code, level in enumerate(levels)}
-        codes = np.fromiter(map(index.__getitem__, series.to_list()), np.intp, len(series))
-        return Text(levels=levels, codes=codes, ordered=True)
-    if series.dtype == nw.Categorical:  # Polars keeps these in no order of the author's
+        return Text(levels=levels, codes=_codes(series, levels), ordered=True)
+    if series.implementation.is_polars() and series.dtype in (nw.String, nw.Categorical):
+        levels = series.unique(maintain_order=True).to_list()  # Polars keeps no declared order
+        is_declared = series.dtype == nw.Categorical
+        return Text(levels=levels, codes=_codes(series, levels), categorical=is_declared)
+    if series.dtype == nw.Categorical:
         return coded(series.to_list(), categorical=True)
     if series.dtype in (nw.Decimal, nw.Int128, nw.UInt128):  # NumPy has no such types
         series = series.cast(nw.Float64)
     return series.to_numpy()
+
+
+def _codes(series: "nw.Series[Any]", levels: list[Any]) -> np.ndarray:
+    """Each cell's index among the levels, with no Python string made for each row."""
+    import narwhals as nw
+
+    numbers = list(range(len(levels)))
+    return series.cast(nw.String).replace_strict(levels, numbers, return_dtype=nw.Int64).to_numpy()
 
 
 def _from_pandas_codes(levels: list[object], codes: np.ndarray, *, declared: bool) -> Text:

@@ -286,8 +286,8 @@ DRAW_GROUP = 128  # rows whose odds a start adds up before it takes their runnin
 
 
 def can_write_out(rows: int, terms: int) -> bool:
-    """Whether k-means may hold sparse rows as an array: 2 GB, or a narrow one that fits well."""
-    return rows * terms <= 2**28 or (terms <= 2000 and 16 * rows * terms <= machine.memory())
+    """Whether k-means may hold sparse rows as an array: 0.5 GB, or a narrow one that fits well."""
+    return rows * terms <= 2**26 or (terms <= 2000 and 16 * rows * terms <= machine.memory())
 
 
 def restarts_at_once(rows: int, k: int, terms: int) -> int:
