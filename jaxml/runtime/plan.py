@@ -175,6 +175,13 @@ def working_set(in_use: int) -> int:
     return in_use + max(in_use // 2, 32)
 
 
+def nested_stride(rows: int, parameters: int) -> int:
+    """Through the grid, where each fold chooses a penalty of its own just to be scored. With every
+    value that takes three times as long as the real choice; with every third, about as long.
+    It changes no fit that is reported, but a coarser choice can lower the score a little."""
+    return 1 if rows * parameters**2 <= 2**25 else 3
+
+
 def worth_errors_unasked(parameters: int) -> bool:
     """Whether the command gives standard errors by default. Their dense matrices grow as the
     square of the parameters and their time as the cube, which here reaches a few seconds."""

@@ -8,11 +8,13 @@ from jaxml.columns import inputs
 from jaxml.objective.objective import Objective
 from jaxml.rows import per_row
 from jaxml.rows.block import Block
+from jaxml.runtime import plan
 from jaxml.runtime.arrays import Array
 from jaxml.runtime.precision import precise
 from jaxml.tools import minima, studies
 from jaxml.tools.cross_validate import cross_validate
 from jaxml.tools.folds import Folds, held_rows, none_fitted
+from jaxml.tools.grids import Grid
 
 
 class HeldOut(NamedTuple):
@@ -72,7 +74,9 @@ def _minima(J: Objective, held: list[np.ndarray]) -> list[np.ndarray]:
 
 def _tuned_minimum(J: Objective, folds: np.ndarray, fold: int, penalty: str) -> np.ndarray:
     """β without one fold, at the penalty that the other folds choose among themselves."""
-    search = cross_validate(J.replace(weights=folds != fold), folds=folds, penalty=penalty)
+    others = studies.studied(J.replace(weights=folds != fold), "cross_validate")
+    values = Grid.of(others, None, penalty).values[:: plan.nested_stride(J.rows.length, J.size)]
+    search = cross_validate(others, values, folds=folds, penalty=penalty)
     assert search.fit.model is not None
     return search.fit.model.beta
 

@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxml
+from jaxml.runtime import plan
 from jaxml.tools.held_out import draw_folds, held_out
 
 
@@ -31,8 +32,9 @@ def test_each_fold_has_its_own_fit_and_scaling():
     assert_allclose(loss, jaxml.cross_validate(J, [2], seed=3).held_out[0])
 
 
-@pytest.mark.parametrize("penalty", ["l1", "l2"])
-def test_a_folds_own_targets_never_reach_its_predictions(penalty):
+@pytest.mark.parametrize("penalty, stride", [("l1", 1), ("l2", 1), ("l1", 3)])
+def test_a_folds_own_targets_never_reach_its_predictions(penalty, stride, monkeypatch):
+    monkeypatch.setattr(plan, "nested_stride", lambda rows, parameters: stride)
     X, y = datasets.load_diabetes(return_X_y=True)
     folds = np.arange(len(y)) % 5
     spoilt = np.where(folds == 0, -9 * y, y)
@@ -40,9 +42,9 @@ def test_a_folds_own_targets_never_reach_its_predictions(penalty):
     assert_allclose(z[folds == 0], other[folds == 0])
     assert abs(z - other)[folds != 0].mean() > 10
     rest = folds != 0
-    search = jaxml.cross_validate(
-        jaxml.linear(X[rest], y[rest]), folds=folds[rest], penalty=penalty
-    )
+    J = jaxml.linear(X[rest], y[rest])
+    values = jaxml.penalty_path(J, penalty=penalty).lams[::stride]
+    search = jaxml.cross_validate(J, values, folds=folds[rest], penalty=penalty)
     assert_allclose(z[~rest], search.fit.predict(X[~rest]))
 
 
