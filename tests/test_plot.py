@@ -118,6 +118,8 @@ def test_of_many_coefficients_the_clearest_are_shown():
     assert "24 clearest of 60" in ax.get_title() and ticks(ax.yaxis)[-1] == "x60"
     lasso = plot.coefficients(jaxml.fit(jaxml.linear(X, y, l1=120, scale="std")))
     assert ticks(lasso.yaxis) == ["x60"]
+    some = plot.coefficients(jaxml.fit(jaxml.linear(X, y)), terms=["intercept", "x7"])
+    assert ticks(some.yaxis) == ["intercept", "x7"]
 
 
 def test_the_band_around_a_curve():
@@ -227,6 +229,7 @@ def test_a_picture_that_does_not_suit_says_which_would(flowers):
         "threshold needs two": lambda: plot.confusion(fit, X, y, threshold=0.3),
         "columns are": lambda: plot.boundary(fit, X, y, columns=["d", "e"]),
         "holds categories": lambda: plot.boundary(by_town, towns, X["$a"] > 6, columns=list(towns)),
+        "terms must be": lambda: plot.coefficients(fit, terms=["e"]),
         "penalty_path": lambda: plot.path(fit),
     }
     for message, draw in refusals.items():

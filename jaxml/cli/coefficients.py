@@ -81,6 +81,14 @@ def estimate(
     )
 
 
+def many_levels(model: Model) -> tuple[list[str], np.ndarray]:
+    """The columns with so many levels that they would crowd out the rest, and their terms."""
+    columns = model.features.columns
+    long = {j for j, levels in enumerate(columns.levels) if len(levels) > MANY_LEVELS}
+    marks = [not long.isdisjoint(own) for own in categories.source_columns(model.features)]
+    return [columns.names[j] for j in sorted(long)], np.array(marks)
+
+
 def _reason_to_skip(options: Namespace, J: "jaxml.Objective") -> str:
     """Why errors cannot exist, or would cost too much unasked; empty if they are to be found."""
     if J.has_l1:
@@ -109,12 +117,10 @@ def _listed(model: Model, values: np.ndarray, *, has_l1: bool) -> tuple[list[int
     if (wanted := int(is_listed.sum())) <= MOST_IN_FULL:
         return np.flatnonzero(is_listed).tolist(), lines
 
-    columns = model.features.columns
-    long = {j for j, levels in enumerate(columns.levels) if len(levels) > MANY_LEVELS}
-    is_listed &= [long.isdisjoint(own) for own in categories.source_columns(model.features)]
+    long, is_level = many_levels(model)
+    is_listed &= ~is_level
     listed = np.flatnonzero(is_listed)
     listed = listed if len(listed) <= MOST_IN_FULL else listed[:MOST_OF_MORE]
-    among = quoted([columns.names[j] for j in sorted(long)], 5)
-    among = f", among them the levels of {among}" if long else ""
+    among = f", among them the levels of {quoted(long, 5)}" if long else ""
     lines.append(f"Not listed: {wanted - len(listed):,} more{among}. --json gives them all.")
     return listed.tolist(), lines

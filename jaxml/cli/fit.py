@@ -30,6 +30,8 @@ def run(options: Namespace) -> None:
 
     search, choice = None, []
     if tuned:
+        if reason := scoring.why_unusable(options, J, folds, fewest=2):
+            raise ValueError(f"--{ARGUMENTS[tuned]} auto cannot choose: {reason}; give a number")
         search = jaxml.cross_validate(J, folds=folds, penalty=tuned)
         J = J.replace(**{ARGUMENTS[tuned]: search.best_lam})
         facts[ARGUMENTS[tuned]] = search.best_lam

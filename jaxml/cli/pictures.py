@@ -1,15 +1,17 @@
 """The pictures that suit a fit, each under the name of its file. They load matplotlib late."""
 
 from argparse import Namespace
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 import jaxml
-from jaxml.cli.coefficients import Estimates
+from jaxml.cli.coefficients import Estimates, many_levels
 from jaxml.cli.outputs import Drawing
 from jaxml.cli.regression import Regression
 from jaxml.files.reading import Table
+from jaxml.results.model import Model
 from jaxml.results.studies import Validation
 
 if TYPE_CHECKING:
@@ -50,7 +52,9 @@ def of_model(
         drawings["fit.png"] = lambda ax: plot.boundary(model, X, y, threshold=threshold, ax=ax)
     elif model.kind != "softmax" or width == 1:
         drawings["fit.png"] = draw_fit
-    drawings["coefficients.png"] = lambda ax: plot.coefficients(result, ax=ax)
+    drawings["coefficients.png"] = lambda ax: plot.coefficients(
+        result, terms=_main_terms(model), ax=ax
+    )
     if model.classes is None:
         return drawings | {"residuals.png": lambda ax: misses.residuals_of(judged, ax)}
     return drawings | {
@@ -58,6 +62,13 @@ def of_model(
         "calibration.png": lambda ax: classifiers.calibration_of(judged, ax),
         "confusion.png": lambda ax: classifiers.confusion_of(judged, threshold, ax),
     }
+
+
+def _main_terms(model: Model) -> list[str] | None:
+    """Those that a column of many levels would crowd out; None where there is no such contest."""
+    (long, is_level), first = many_levels(model), int(model.features.intercept)
+    others = list(compress(model.features.names[first:], ~is_level[first:]))
+    return others if long and others else None
 
 
 def of_search(J: "jaxml.Objective", search: Validation) -> dict[str, Drawing]:

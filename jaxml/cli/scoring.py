@@ -10,6 +10,7 @@ from jaxml.cli.regression import Regression
 from jaxml.files.reading import Table
 from jaxml.results.errors import FitError
 from jaxml.results.scores import scores_of
+from jaxml.results.statuses import SEPARATED
 from jaxml.results.studies import STRENGTHS
 from jaxml.results.tables import Part
 
@@ -33,6 +34,21 @@ def draw_folds(J: "jaxml.Objective", seed: int, clusters: np.ndarray | None) -> 
     return held_out.draw_folds(J, min(FOLDS, units), seed, clusters)
 
 
+def why_unusable(options: Namespace, J: "jaxml.Objective", folds: np.ndarray, fewest: int) -> str:
+    """Why some fit that leaves out `fewest` − 1 folds cannot exist; empty if nothing shows that."""
+    count = int(folds.max()) + 1
+    if count < fewest:
+        return f"there are too few {'rows' if options.cluster_by is None else 'clusters'}"
+    if J.classes is None:
+        return ""
+    pairs = J.rows.targets.astype(int) * count + folds
+    spread = (np.bincount(pairs, minlength=len(J.classes) * count).reshape(-1, count) > 0).sum(1)
+    if spread.min() >= fewest:
+        return ""
+    rare = J.classes[int(spread.argmin())]
+    return f"the class {rare!r} has rows in only {spread.min()} of the {count} folds"
+
+
 def score(
     options: Namespace, rows: Table, cost: Regression, folds: np.ndarray, tuned: str | None
 ) -> Scored:
@@ -40,12 +56,15 @@ def score(
     from jaxml.tools.held_out import held_out
 
     J, count = cost.J, int(folds.max()) + 1
-    if count < (3 if tuned else 2):
-        return _none(f"there are too few {'rows' if options.cluster_by is None else 'clusters'}")
+    if reason := why_unusable(options, J, folds, fewest=3 if tuned else 2):
+        return _none(reason)
     try:
         z, loss = held_out(J, folds, tuned)
-    except FitError:  # a fit may exist though a fold's does not
-        return _none("without some of the rows there is no fit")
+    except FitError as error:  # a fit may exist though a fold's does not
+        cure = (
+            "; --lam above zero gives one" if error.status == SEPARATED and not J.lam.any() else ""
+        )
+        return _none(f"without some of the rows there is no fit{'' if tuned else cure}")
     scores = scores_of(
         J.family.name, J.classes, z, rows.y, threshold=options.threshold, offset=cost.offset
     )

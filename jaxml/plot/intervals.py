@@ -1,8 +1,11 @@
 """Coefficients, and how sure they are."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib.axes import Axes
 
+from jaxml.columns.inputs import quoted
 from jaxml.plot import canvas
 from jaxml.plot.subjects import Fitted, model_of
 from jaxml.results.inference import Inference
@@ -11,10 +14,13 @@ from jaxml.results.model import Model
 MOST_TERMS = 24  # lines that a picture of the usual height has room for
 
 
-def coefficients(result: Fitted, *, ax: Axes | None = None) -> Axes:
-    """Each coefficient but the intercept, with its interval if `result` is from `infer`.
+def coefficients(
+    result: Fitted, *, terms: Sequence[str] | None = None, ax: Axes | None = None
+) -> Axes:
+    """The coefficients of `terms`, with their intervals if `result` is from `infer`.
 
-    Of more than 24, it shows those furthest from zero: in standard errors, if there are any.
+    By default those are all but the intercept, which would dwarf the rest. Of more than 24, it
+    shows those furthest from zero: in standard errors, if there are any.
     """
     model = model_of(result)
     values = result.coefficients.ravel()
@@ -23,12 +29,12 @@ def coefficients(result: Fitted, *, ax: Axes | None = None) -> Axes:
     if isinstance(result, Inference):
         with np.errstate(all="ignore"):
             strengths, order = strengths / result.standard_errors.ravel(), "clearest"
-    slopes = _slopes(model)
-    ranked = slopes[np.argsort(-np.nan_to_num(strengths[slopes], nan=-1), kind="stable")]
+    wanted = _positions(model, terms)
+    ranked = wanted[np.argsort(-np.nan_to_num(strengths[wanted], nan=-1), kind="stable")]
     if len(ranked) > MOST_TERMS:
         ranked = ranked[values[ranked] != 0][:MOST_TERMS]  # those that l1 dropped say nothing
-    classes, terms = np.divmod(ranked, model.shape[-1])
-    order_of_lines = np.lexsort([classes, terms])  # a term's classes go together
+    classes, places = np.divmod(ranked, model.shape[-1])
+    order_of_lines = np.lexsort([classes, places])  # a term's classes go together
     shown, classes = ranked[order_of_lines], classes[order_of_lines]
 
     ax, lines = canvas.axes(ax), np.arange(len(shown))
@@ -55,19 +61,24 @@ def coefficients(result: Fitted, *, ax: Axes | None = None) -> Axes:
 
     title = f"Coefficients{meaning}"
     if not len(shown):
-        title += f"\nall {len(slopes):,} are zero"
-    elif len(shown) < len(slopes):
-        are_all_kept = len(shown) == np.count_nonzero(values[slopes])
+        title += f"\nall {len(wanted):,} are zero"
+    elif len(shown) < len(wanted):
+        are_all_kept = len(shown) == np.count_nonzero(values[wanted])
         which = f"{len(shown)} that are not zero," if are_all_kept else f"{len(shown)} {order}"
-        title += f"\nthe {which} of {len(slopes):,}"
+        title += f"\nthe {which} of {len(wanted):,}"
     canvas.label(ax, "coefficient", "", title)
     return ax
 
 
-def _slopes(model: Model) -> np.ndarray:
-    """The flat positions of the coefficients that are no intercept, which would dwarf them."""
+def _positions(model: Model, terms: Sequence[str] | None) -> np.ndarray:
+    """The flat positions of these terms' coefficients, in every class."""
     positions = np.arange(len(model.beta)).reshape(-1, model.shape[-1])
-    return (positions[:, 1:] if model.features.intercept else positions).ravel()
+    if terms is None:
+        return (positions[:, 1:] if model.features.intercept else positions).ravel()
+    places = {name: j for j, name in enumerate(model.features.names)}
+    if not len(terms) or not all(name in places for name in terms):
+        raise ValueError(f"terms must be a list of some of {quoted(places)}, not {terms!r}")
+    return positions[:, [places[name] for name in terms]].ravel()
 
 
 def _ends(result: Fitted, values: np.ndarray) -> tuple[np.ndarray, str]:

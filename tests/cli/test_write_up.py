@@ -177,6 +177,15 @@ def test_what_makes_no_sense_is_refused(run, tmp_path, options, message):
     assert (code, out) == (2, "") and message in errors
 
 
+def test_folds_that_have_no_fit_say_why(run, tmp_path):
+    (tmp_path / "t.csv").write_text("x,y,z\n1,a,0\n2,b,0\n3,a,1\n4,b,0\n5,c,1\n6,a,1\n")
+    code, out, _ = run("fit t.csv --target y --lam 1")
+    assert code == 0 and "the class 'c' has rows in only 1 of the 5 folds" in out
+    code, _, errors = run("fit t.csv --target y --lam auto")
+    assert code == 2 and "the class 'c'" in errors
+    assert "--lam above zero gives one" in run("fit t.csv --target z --features x")[1]
+
+
 @pytest.mark.parametrize("rows, options", [(1, ""), (2, ""), (2, "--lam auto"), (3, "--l1 auto")])
 def test_a_tiny_file_still_gets_its_fit(run, tmp_path, rows, options):
     lines = ["x,y", "1,2.5", "2,4", "4,5"][: rows + 1]
