@@ -1,4 +1,4 @@
-"""Overfitting: do dropping terms and a penalty λ cure it, and what does λ do to a step?"""
+"""Overfitting: do dropping terms, λ and the lasso cure it, and what does λ do to a step?"""
 
 import numpy as np
 import output
@@ -16,7 +16,7 @@ bmi = data.data[:, 2] - data.data[:, 2].mean()  # centred, or its powers would a
 
 
 def trial(seed):
-    """Four fits to a few rows, with the cures chosen from those rows alone."""
+    """Five fits to a few rows, with the cures chosen from those rows alone."""
     x, x_test, y, y_test = train_test_split(bmi, data.target, train_size=ROWS, random_state=seed)
     # Any polynomial runs wild beyond its data. That is another fault, so those rows are left out.
     within = (x.min() <= x_test) & (x_test <= x.max())
@@ -25,6 +25,7 @@ def trial(seed):
         f"All {DEGREE} powers, λ = 0": jaxml.fit(J),
         "Terms dropped": jaxml.select_features(J).fit,
         "λ cross-validated": jaxml.cross_validate(J).fit,
+        "Lasso, cross-validated": jaxml.cross_validate(J, penalty="l1").fit,
         f"Huge λ = {HUGE:.0e}": jaxml.fit(J.replace(lam=HUGE)),
     }
     parts = (x, y), (x_test[within], y_test[within])
@@ -39,6 +40,9 @@ wins = np.sum(test > test[0], axis=1)
 print(f"Median R² of {SPLITS} splits  training    test  beats λ = 0 on test rows")
 for name, seen, unseen, won in zip(fits, train, test, wins, strict=True):
     print(f"{name:22} {np.median(seen):z9.2f} {np.median(unseen):z7.2f}  {won:2} times")
+lassos = [fits["Lasso, cross-validated"] for _, fits, *_ in trials]
+kept = np.median([np.count_nonzero(lasso.coefficients[1:]) for lasso in lassos])
+print(f"In the median split, the lasso keeps {kept:g} of the {DEGREE} powers.")
 
 grid = np.linspace(x.min(), x.max(), 300)
 curves = [fit.predict(grid) for fit in fits.values()]
@@ -55,7 +59,7 @@ by_autodiff = jaxml.descend(J.replace(lam=lam), alpha, steps=1, init=theta).thet
 step_gap = abs(by_autodiff - by_hand).max()
 print(f"The autodiff step is within {step_gap:.1e} of θ(1 − αλ/m) − (α/m) Σ (h − y) x.")
 
-with output.panels(out / "5_overfitting.png", 4, width=3.4) as axes:
+with output.panels(out / "5_overfitting.png", len(fits), width=2.9) as axes:
     for ax, name, curve, seen, unseen in zip(axes, fits, curves, *scores, strict=True):
         ax.plot(x_test, y_test, ".", color="silver", markersize=4, label="test rows")
         ax.plot(x, y, "o", color=BLUE, markersize=5, label="training rows")

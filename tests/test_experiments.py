@@ -64,13 +64,14 @@ def test_scaling_changes_the_steps_and_not_the_model(run):
         np.testing.assert_allclose(descent.coefficients, found["runs"]["std"].coefficients, 1e-4)
 
 
-def test_both_cures_help_and_a_huge_penalty_flattens(run):
+def test_three_cures_help_and_a_huge_penalty_flattens(run):
     found = run(5, "overfitting")
     train, test = np.median(found["train"], axis=1), np.median(found["test"], axis=1)
     assert train[0] > test[0] + 0.2
-    for cure in 1, 2:
+    for cure in 1, 2, 3:
         assert train[cure] < train[0] and test[cure] > test[0]
         assert found["wins"][cure] > found["SPLITS"] / 2
+    assert 0 < found["kept"] < found["DEGREE"] / 2
     assert found["off_level"] < 1e-3
     assert found["step_gap"] < 1e-10
 
@@ -129,3 +130,13 @@ def test_a_network_from_the_gradient_check_to_the_heat_map(run):
     assert study.best_rate in (0.03, 0.1) and study.best["weight_decay"] < 1
     assert set(study.statuses[study.rates == 0.001]) == {"slow"}
     assert "slow" not in study.statuses[study.rates == 1]
+
+
+def test_one_softmax_gives_better_probabilities_than_a_fit_for_each_class(run):
+    found = run(12, "classes")
+    together, apart = found["ways"]
+    assert found["without_penalty"] == "separated"
+    assert min(found["accuracy"].values()) > 0.95
+    assert found["log_loss"][together] < found["log_loss"][apart] / 2
+    np.testing.assert_allclose(found["totals"][together], 1)
+    assert found["totals"][apart].min() < 0.5 and found["totals"][apart].max() > 1.5
