@@ -1,5 +1,6 @@
 """Every example in the docs runs, and prints what the page says it prints."""
 
+import inspect
 import re
 import shlex
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 import jaxml
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLE = re.compile(r"```(python|console)\n(.*?)```(?:\s*```text\n(.*?)```)?", re.S)
 
 
@@ -20,8 +21,6 @@ EXAMPLE = re.compile(r"```(python|console)\n(.*?)```(?:\s*```text\n(.*?)```)?", 
 def test_page(page, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text("utf-8"), {}
-    for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
-        assert (page.parent / link).exists()
     for language, code, expected in EXAMPLE.findall(text):
         if language == "python":
             exec(code, names)
@@ -34,9 +33,27 @@ def test_page(page, capsys, monkeypatch, tmp_path):
             assert printed.replace(jax.devices()[0].device_kind, "cpu") == expected
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", words).replace(" ", "-") for words in headings]
+
+
+def test_the_guide_leads_to_every_task():
+    guide = (ROOT / "docs/guide.md").read_text("utf-8")
+    assert [page for page in ROOT.glob("docs/guide/*.md") if f"/{page.name})" not in guide] == []
+
+
 def test_the_reference_names_everything_public():
     reference = (ROOT / "docs/reference.md").read_text("utf-8")
     assert [name for name in jaxml.__all__ if f"`{name}" not in reference] == []
+    for function in filter(inspect.isfunction, (getattr(jaxml, name) for name in jaxml.__all__)):
+        for argument in inspect.signature(function).parameters:
+            assert re.search(rf"[`(]{argument}[`,)=]|, {argument}[,)=]", reference), argument
 
 
 def test_ci_runs_the_readmes_test_command():
