@@ -37,6 +37,10 @@ PATHS = {
         (plan, "working_set", lambda in_use: in_use + 1),
     ],
     "by products": [(plan, "worth_products", lambda *_: True)],
+    "products first": [
+        (plan, "worth_trying_products", lambda *_: True),
+        (plan, "worth_a_ridge_bound", lambda *_: True),
+    ],
     "device": [(devices, "is_host", lambda _: False)],
 }
 

@@ -36,8 +36,10 @@ class Verdict(NamedTuple):
 def certify(batch: Batch, beta: np.ndarray, common: Common) -> Verdict:
     """Whether β is the minimum."""
     found = by_hand.evaluate(batch, beta)
+    if plan.worth_a_ridge_bound(batch.terms) and certificate.by_its_ridge(batch, beta, found):
+        return Verdict(is_minimum=True, by_hand=found, unfound=None)
     hessian = Products(batch=batch, beta=beta, common=common)
-    white, unused = hessian.whitening(), certificate.unused_terms(batch, beta, found.gradient)
+    white, unused = hessian.undamped, certificate.unused_terms(batch, beta, found.gradient)
     if not np.isfinite(found.size) or (unused != (hessian.diagonal == 0)).any():
         return Verdict(is_minimum=False, by_hand=found, unfound=None)
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxml.checks import by_hand, corners
+from jaxml.checks import by_hand, by_ridge, corners
 from jaxml.checks.by_hand import ByHand
 from jaxml.columns.features import by_class, times
 from jaxml.models.family import Loss
@@ -26,6 +26,7 @@ from jaxml.rows.block import Block, larger, over_classes
 from jaxml.rows.rows import Rows
 from jaxml.runtime import plan
 from jaxml.runtime.arrays import (
+    EPS,
     Array,
     diagonal,
     each_class,
@@ -72,6 +73,12 @@ def certify(batch: Batch, beta: np.ndarray, frame: Frame | None = None) -> Verdi
         is_minimum = is_minimum_in_frame(batch, beta, found.gradient, found.size, frame)
         return Verdict(is_minimum=is_minimum, unused=np.zeros(beta.shape, bool), by_hand=found)
 
+    if (
+        plan.worth_a_ridge_bound(batch.terms)
+        and (is_minimum := by_its_ridge(batch, beta, found)).all()
+    ):
+        return Verdict(is_minimum=is_minimum, unused=np.zeros(beta.shape, bool), by_hand=found)
+
     rows, unused, count = batch.rows, unused_terms(batch, beta, found.gradient), None
     claim, may_be = _claim(batch, beta, found.gradient, found.size)
     claim = claim._replace(is_held=claim.is_held | unused)
@@ -90,6 +97,15 @@ def certify(batch: Batch, beta: np.ndarray, frame: Frame | None = None) -> Verdi
         is_minimum = may_be.all() and _is_minimum(batch, rows, claim, typical_y)
         is_minimum = np.reshape(is_minimum, (1, 1))
     return Verdict(is_minimum=is_minimum, unused=unused, by_hand=found)
+
+
+def by_its_ridge(batch: Batch, beta: np.ndarray, found: ByHand) -> np.ndarray:
+    """The fits that their penalty alone vouches for. Only the intercept could run off."""
+    if not batch.is_plain_ridge:
+        return np.zeros(batch.shape, bool)
+    gain, move = by_ridge.left_to_gain(batch, beta, found)
+    stays = (move <= EPS**MOST_MOVE) | (not batch.family.can_run_off)
+    return stays & (gain <= EPS**LEFT_TO_GAIN * found.size) & np.isfinite(found.size)
 
 
 def is_lasso_minimum(batch: Batch, beta: Array, gradient: Array, size: Array) -> Array:

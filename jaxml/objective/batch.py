@@ -133,6 +133,22 @@ class Batch(NamedTuple):
         is_plain = is_here and rows.basis is None and self.penalty.to_theta.ndim == 1
         return is_plain and plan.worth_products(self.terms, self.columns, rows.is_sparse)
 
+    @property
+    def tries_products(self) -> bool:
+        """Whether one dense fit should try them first, because its Hessians would take long."""
+        rows, family = self.rows, self.family
+        is_plain = rows.is_on_host and rows.is_local and not rows.is_stacked and rows.basis is None
+        is_plain = is_plain and self.penalty.to_theta.ndim == 1 and self.penalty.l1 is None
+        is_one = self.fits == 1 and self.compressed is None and family.is_convex
+        return is_plain and is_one and plan.worth_trying_products(rows.length, self.terms)
+
+    @property
+    def is_plain_ridge(self) -> bool:
+        """Whether J is convex, with one z, and λ alone penalises every term but the intercept."""
+        penalty = self.penalty
+        is_plain = self.columns == 1 and penalty.l1 is None and penalty.to_theta.ndim == 1
+        return is_plain and self.family.is_convex and penalty.lam[..., int(self.intercept) :].all()
+
     def made_definite(self, hessians: Array) -> Array:
         """The loss is level along a shift of all classes, and `centred` has settled that shift.
         Any curvature there leaves Newton's step as it is, so give it that of a class."""
@@ -214,7 +230,7 @@ class Batch(NamedTuple):
         rows = self.rows
         if rows.is_local and not plan.worth_compressing(rows.length, rows.terms, passes):
             return self
-        if self.needs_products:
+        if self.needs_products or (passes == 1 and self.tries_products):
             return self
         R = compression.compress(rows, self.intercept)
         return self._replace(compressed=compression.as_rows(R))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -71,8 +72,7 @@ class Block(NamedTuple):
         if x.ndim == 3:
             x = x[:, None]
         elif plan.worth_pairing(terms, math.prod(fits)):
-            pairs = (x[:, :, None] * x[:, None, :]).reshape(rows, terms * terms)
-            return _product(factors, pairs).reshape(*fits, terms, terms)
+            return _product(factors, _pairs(x).T)[..., _pair_numbers(terms)]
         elif isinstance(x, np.ndarray):  # one at a time, so that each stays in the cache
             grams = [_gram(x, row) for row in factors.reshape(-1, rows)]
             return np.array(grams).reshape(*fits, terms, terms)
@@ -82,11 +82,11 @@ class Block(NamedTuple):
         """One Gram matrix for each pair of classes, laid side by side."""
         classes, _, sets, variants, _ = factors.shape
         first, second = np.triu_indices(classes)
-        pair = np.zeros((classes, classes), int)
-        pair[first, second] = pair[second, first] = np.arange(len(first))
         grams = self.gram(_as_variants(factors[first, second]))
         terms = grams.shape[-1]
-        blocks = grams.reshape(sets, variants, len(first), terms, terms)[:, :, pair]
+        blocks = grams.reshape(sets, variants, len(first), terms, terms)[
+            :, :, _pair_numbers(classes)
+        ]
         return blocks.swapaxes(3, 4).reshape(sets, variants, classes * terms, classes * terms)
 
     @property
@@ -131,6 +131,26 @@ def _product(per_fit: Array, matrix: Array) -> Array:
         return per_fit @ matrix
     sets, variants, inner = per_fit.shape  # NumPy would take a product for each set
     return (per_fit.reshape(sets * variants, inner) @ matrix).reshape(sets, variants, -1)
+
+
+def _pairs(x: Array) -> Array:
+    """xᵢxⱼ for i ≤ j: (pairs, rows)."""
+    first, second = np.triu_indices(x.shape[1])
+    if not isinstance(x, np.ndarray):
+        return x.T[first] * x.T[second]
+    columns, pairs = np.ascontiguousarray(x.T), np.empty((len(first), len(x)))
+    for i, start in enumerate(np.flatnonzero(first == second)):
+        np.multiply(columns[i], columns[i:], out=pairs[start : start + len(columns) - i])
+    return pairs
+
+
+@lru_cache(8)
+def _pair_numbers(size: int) -> np.ndarray:
+    """Where each entry of a symmetric matrix stands in a list of those with i ≤ j."""
+    first, second = np.triu_indices(size)
+    numbers = np.zeros((size, size), int)
+    numbers[first, second] = numbers[second, first] = np.arange(len(first))
+    return numbers
 
 
 def _gram(x: np.ndarray, factors: np.ndarray) -> np.ndarray:

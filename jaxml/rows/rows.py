@@ -144,12 +144,10 @@ class Rows:
         return replace(self, only_multiplied=True) if self.is_sparse else self
 
     def common_terms(self, most: int) -> np.ndarray:
-        """Of a few rows, the terms that an eighth or more hold: up to `most`, the commonest."""
+        """Of a few sparse rows, the terms that an eighth or more hold: up to `most` of them."""
         x = self.block().x
-        if isinstance(x, Sparse):
-            counts = np.bincount(x.columns[x.values != 0], minlength=self.terms)
-        else:
-            counts = np.count_nonzero(x, axis=0)
+        assert isinstance(x, Sparse)
+        counts = np.bincount(x.columns[x.values != 0], minlength=self.terms)
         commonest = np.argsort(-counts, kind="stable")[:most]
         return np.sort(commonest[8 * counts[commonest] >= self.length])
 

@@ -2,7 +2,9 @@
 asks of an array. On the host SciPy takes them, and in a compiled program a gather and a scatter.
 """
 
+from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -128,12 +130,17 @@ class Sparse:
         return jnp.repeat(rows, jnp.diff(self.starts), total_repeat_length=self.size)  # pyright: ignore[reportReturnType]
 
     def _scipy(self, transposed: bool = False) -> Any:
-        from scipy.sparse import csc_array, csr_array
-
         # SciPy's constructors would copy a block that is a view of much larger arrays.
-        matrix = csc_array(self.shape[::-1]) if transposed else csr_array(self.shape)
+        matrix = copy(_empty(self.shape, transposed))
         matrix.data, matrix.indices, matrix.indptr = self.values, self.columns, self.starts
         return matrix
+
+
+@lru_cache(8)
+def _empty(shape: tuple[int, int], transposed: bool) -> Any:
+    from scipy.sparse import csc_array, csr_array
+
+    return csc_array(shape[::-1]) if transposed else csr_array(shape)
 
 
 def _applied(matrix: Any, vectors: np.ndarray) -> np.ndarray:

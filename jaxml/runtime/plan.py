@@ -30,8 +30,7 @@ LONGEST_LOSS = 2**15  # z in one call of the compiled loss
 STACKS_AT_ONCE = 32  # such batches under way together
 PILOT_SUBSETS = 24  # solved first, to give the many others a start
 CENTRING_SAMPLE = 255  # rows, which give each column its centre and spread
-COMMON_SAMPLE = 4096  # rows, which show the terms that most rows hold and their cosines
-MOST_COMMON = 1024  # such terms
+MOST_COMMON = 1024  # sparse terms that the preconditioner takes together
 GRID_SAMPLE = 4096  # rows, which give the default grid of λ its units
 POINTS_AT_ONCE = 128  # values of θ in one compiled evaluation of J
 CHECKED_ROWS = 1024  # at the cross-check's second point
@@ -109,7 +108,7 @@ def worth_holding_blas(rows: int, terms: int) -> bool:
 
 def worth_pairing(terms: int, fits: int) -> bool:
     """Whether many Gram matrices of the same rows should share the products xᵢxⱼ."""
-    return terms <= 24 and fits >= terms
+    return terms <= 64 and fits >= terms
 
 
 def solver_sample(rows: int, terms: int) -> int | None:
@@ -150,6 +149,21 @@ def worth_products(terms: int, columns: int, is_sparse: bool) -> bool:
     return terms * columns > (1000 if is_sparse else 4000) and (is_sparse or columns > 1)
 
 
+def worth_trying_products(rows: int, terms: int) -> bool:
+    """Whether one Gram matrix in float32, and some passes, beat a dense fit's exact Hessians."""
+    return 500 <= terms <= MOST_PARAMETERS and rows >= 2 * terms
+
+
+def worth_a_ridge_bound(terms: int) -> bool:
+    """Whether the certificate should try to do without a Hessian, at the cost of one more pass."""
+    return terms > 256
+
+
+def common_sample(rows: int, terms: int, is_sparse: bool) -> int:
+    """The rows that show which terms most rows hold, and the cosines between those."""
+    return min(rows, 4096 if is_sparse else 16 * terms)
+
+
 def worth_keeping_curvatures(rows: int, columns: int) -> bool:
     """Between those products. With many classes, their square for each row is too much."""
     return columns == 1 or rows * columns**2 <= 2**24
@@ -168,6 +182,11 @@ def is_wide(rows: int, terms: int) -> bool:
 def worth_a_working_set(terms: int, columns: int) -> bool:
     """Whether the lasso should look at a few terms at a time, and take its fits in turn."""
     return terms > 64 and terms * columns > 256
+
+
+def worth_solving_apart(size: int) -> bool:
+    """Whether each fit's terms in use repay being picked out for a solve of their own."""
+    return size > 32
 
 
 def working_set(in_use: int) -> int:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxml.runtime import plan
 from jaxml.runtime.arrays import Array, epsilon, namespace, plus_diagonal, solve
 
 FEWEST_ADDED = 8  # and at most as many as there are already: a wide table has thousands to offer
@@ -116,9 +117,11 @@ def _mended(model: Model, guess: _Guess) -> _Guess:
 def _solve_among(is_active: Array, hessian: Array, gradient: Array) -> Array:
     """H⁻¹g over the active entries, and zero for the others."""
     xp = namespace(gradient)
-    if xp is np and not (is_used := is_active.any(0)).all():
-        found, smaller = np.zeros_like(gradient), hessian[:, is_used][..., is_used]
-        found[:, is_used] = _solve_among(is_active[:, is_used], smaller, gradient[:, is_used])
+    if xp is np and plan.worth_solving_apart(gradient.shape[-1]):
+        found = np.zeros_like(gradient)
+        for fit, marks in enumerate(is_active):
+            (own,) = marks.nonzero()
+            found[fit, own] = solve(hessian[fit].take(own, 0).take(own, 1), gradient[fit, own])
         return found
     masked = xp.where(is_active[..., None] & is_active[..., None, :], hessian, 0)
     masked = plus_diagonal(masked, (~is_active).astype(gradient.dtype))

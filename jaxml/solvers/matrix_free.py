@@ -39,6 +39,15 @@ def run(
     return newton.run(evaluate, newton.begin(start, first), rule, steps, on_move)  # pyright: ignore[reportArgumentType]
 
 
+def propose(batch: Batch, start: np.ndarray, on_move: quick.OnMove = None) -> np.ndarray:
+    """β for one dense fit, as a shortcut of the quick way."""
+    tolerance = quick.tolerances(batch).exact
+    state = run(
+        batch, start, Common.of(batch), steps=16, tolerance=tolerance, accuracy=0.1, on_move=on_move
+    )
+    return np.where(state.metric > 0, state.answer, 0)
+
+
 def candidates(batch: Batch, hints: list[np.ndarray]) -> Iterator[np.ndarray]:
     """Directions of β that may separate, from `hints` that point roughly along one."""
     is_allowed = each_class(~batch.penalty.is_penalised[0, 0], hints[0])
@@ -65,7 +74,7 @@ def _without_wobble(batch: Batch, hint: np.ndarray, allowed: np.ndarray) -> np.n
     no_penalty = inside.penalty._replace(lam=0 * inside.penalty.lam, evening=None, l1=None)
     staying = inside._replace(family=LINEAR, rows=rows, penalty=no_penalty)
     gram = Products(batch=staying, beta=staying.zeros(), common=Common.of(staying))
-    white, direction = gram.whitening(), hint[None, None, allowed]
+    white, direction = gram.undamped, hint[None, None, allowed]
     for _ in range(2):  # the second round mends the first one's rounding
         b = white.transposed(gram.times(direction))
         found = conjugate.solve(

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -16,49 +17,60 @@ from jaxml.rows.block import Block
 from jaxml.runtime import plan
 from jaxml.solvers import conjugate
 
-LEAST_EIGENVALUE = 1e-8  # of the common terms' part of the preconditioner, at a unit diagonal
-
 
 class Common(NamedTuple):
-    """The terms that most rows hold. They are few and may be close to collinear, which would
-    slow conjugate gradients down; the many rare ones seldom meet."""
+    """The terms that most rows hold. They may be close to collinear, which would slow conjugate
+    gradients down; rare ones seldom meet."""
 
     terms: np.ndarray
     cosines: np.ndarray  # between their columns, in a sample of the rows
 
     @classmethod
     def of(cls, batch: Batch) -> "Common":
-        sample = batch.rows.sample(min(plan.COMMON_SAMPLE, batch.rows.length))
-        terms = sample.common_terms(plan.MOST_COMMON)
-        x = sample.keeping(terms).block().matrix
-        x = x / np.linalg.norm(x, axis=0)
-        return cls(terms=terms, cosines=x.T @ x)
+        """The cosines only steer, so float32 will do, at twice the speed."""
+        rows = batch.rows
+        sample, terms = (
+            rows.sample(plan.common_sample(rows.length, rows.terms, rows.is_sparse)),
+            np.arange(rows.terms),
+        )
+        if rows.is_sparse:
+            terms = sample.common_terms(plan.MOST_COMMON)
+            sample = sample.keeping(terms)
+        gram = sample.reduce(_rough_gram) if len(terms) else np.zeros((0, 0), np.float32)
+        norms = np.sqrt(np.diag(gram)).clip(1e-30)
+        gram /= norms
+        gram /= norms[:, None]
+        return cls(terms=terms, cosines=gram)
 
 
 class Whitening(NamedTuple):
-    """The symmetric R, the same for each class, that brings R·S·H·S·R near the identity."""
+    """β = S·L⁻ᵀu for each class, where LLᵀ is about S·H·S, so that H is near the identity in u."""
 
     scale: np.ndarray  # S, a diagonal: zero for a term with no curvature
     common: np.ndarray
-    turn: np.ndarray  # R among the common terms; elsewhere it is the identity
+    factor: np.ndarray  # L among the common terms; elsewhere it is the identity
 
     def to_beta(self, u: np.ndarray) -> np.ndarray:
-        return (self._turned(by_class(u, len(self.scale))) * self.scale).reshape(u.shape)
+        return (self._solved(by_class(u, len(self.scale)), "T") * self.scale).reshape(u.shape)
 
     def transposed(self, gradient: np.ndarray) -> np.ndarray:
         each = by_class(gradient, len(self.scale)) * self.scale
-        return self._turned(each).reshape(gradient.shape)
+        return self._solved(each, "N").reshape(gradient.shape)
 
     def lengths(self) -> np.ndarray:
         """The most that each entry of β moves when u moves by 1."""
         lengths = self.scale.copy()
-        lengths[self.common] *= np.linalg.norm(self.turn, axis=0)
+        lengths[self.common] *= np.linalg.norm(np.linalg.inv(self.factor), axis=0)
         return lengths
 
-    def _turned(self, each: np.ndarray) -> np.ndarray:
+    def _solved(self, each: np.ndarray, trans: Literal["N", "T"]) -> np.ndarray:
         """With classes, a shift of them all is left out, since it changes no loss."""
-        each = each - each.mean(-2, keepdims=True) if each.shape[-2] > 1 else each.copy()
-        each[..., self.common] = each[..., self.common] @ self.turn
+        from scipy.linalg import solve_triangular
+
+        each = each.reshape(-1, len(self.scale))
+        each = each - each.mean(0) if len(each) > 1 else each.copy()
+        own = each[:, self.common].T
+        each[:, self.common] = solve_triangular(self.factor, own, trans, True, check_finite=False).T  # pyright: ignore[reportArgumentType]
         return each
 
 
@@ -91,15 +103,17 @@ class Products:
         diagonal = of_rows + self._of_penalty + added
         scale = np.where(diagonal > 0, diagonal**-0.5, 0)
         shares = np.sqrt(of_rows[terms]) * scale[terms]
-        unit = self.common.cosines * np.outer(shares, shares)
-        np.fill_diagonal(unit, 1)
-        sizes, axes = np.linalg.eigh(np.nan_to_num(unit))
-        turn = axes / np.sqrt(sizes.clip(LEAST_EIGENVALUE)) @ axes.T
-        return Whitening(scale=scale, common=terms, turn=turn)
+        unit = np.outer(shares, shares)
+        unit *= self.common.cosines
+        return Whitening(scale=scale, common=terms, factor=_factor(unit))
+
+    @cached_property
+    def undamped(self) -> Whitening:
+        return self.whitening()
 
     def solve(self, gradient: np.ndarray, added: np.ndarray, cost: float) -> np.ndarray:
         """(H + diag(added))⁻¹ gradient, more exactly the less is left to gain beside the `cost`."""
-        white = self.whitening(added[0, 0, : self.batch.terms])
+        white = self.whitening(added[0, 0, : self.batch.terms]) if added.any() else self.undamped
 
         def times(u: np.ndarray) -> np.ndarray:
             v = white.to_beta(u)
@@ -132,6 +146,26 @@ class Products:
     @cached_property
     def _of_penalty(self) -> np.ndarray:
         return self.batch.penalty.about_diagonal()
+
+
+def _rough_gram(block: Block) -> np.ndarray:
+    x, w = block.matrix.astype(np.float32), block.w.ravel()
+    if not (w == 1).all():
+        x *= np.sqrt(w)[:, None]
+    return x.T @ x
+
+
+def _factor(cosines: np.ndarray) -> np.ndarray:
+    """Cholesky's L, with as little added to a unit diagonal as outweighs the cosines' rounding."""
+    from scipy.linalg import cholesky
+
+    for margin in 1e-6, 1e-4, 1e-2:
+        np.fill_diagonal(cosines, 1 + margin)
+        with suppress(np.linalg.LinAlgError):
+            factor = cholesky(cosines.T, lower=True, check_finite=False)
+            if np.isfinite(np.diag(factor)).all():
+                return factor
+    return np.eye(len(cosines))
 
 
 def _curvatures(block: Block, _: None, loss: Loss, beta: np.ndarray) -> np.ndarray:

@@ -1,8 +1,58 @@
 """With far more terms than rows, the minimum lies in a few directions that the rows give."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxml.objective.batch import Batch
+from jaxml.rows.rows import Rows
+
+
+class Dual(NamedTuple):
+    """A plain ridge over as many terms as it has rows.
+
+    With the terms scaled to λ = 1 as A, the minimum is Aᵀα for some α. If AAᵀ = LLᵀ, then u = Lᵀα
+    gives z = Lu and has the same length. That squares A's condition number, which `row_span` does
+    not, but takes a tenth of the time.
+    """
+
+    batch: Batch  # over u, with the intercept first
+    scaled: np.ndarray  # A
+    scales: np.ndarray
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Dual | None":
+        """None if the cost is of another kind, or its rows depend on one another."""
+        if not batch.is_plain_ridge or batch.penalty.evening is not None:
+            return None
+        rows, first, penalty = batch.rows.on_host(), int(batch.intercept), batch.penalty
+        block = rows.block()
+        present = slice(None) if block.w.all() else block.w.ravel() > 0
+        scales = 1 / (np.sqrt(penalty.lam[0, 0, first:]) * penalty.to_theta[first:])
+        scaled = block.matrix[present, first:] * scales
+        try:
+            factor = np.linalg.cholesky(scaled @ scaled.T)
+        except np.linalg.LinAlgError:
+            return None
+        x = np.hstack([np.ones((len(factor), first)), factor])
+        y, w, offset = (None if part is None else part.ravel()[present] for part in block[1:])
+        is_slope = np.arange(x.shape[1]) >= first
+        small = batch._replace(
+            rows=Rows.on_host_only(x, y, w, offset),  # pyright: ignore[reportArgumentType]
+            penalty=penalty._replace(
+                lam=1.0 * is_slope[None, None], to_theta=np.ones(len(is_slope))
+            ),
+            noise=np.zeros(len(is_slope)),
+            compressed=None,
+        )
+        return cls(batch=small, scaled=scaled, scales=scales)
+
+    def to_beta(self, u: np.ndarray) -> np.ndarray:
+        """(…, entries of u) to (…, terms)."""
+        first, each = int(self.batch.intercept), u.reshape(-1, u.shape[-1])
+        alpha = np.linalg.solve(self.batch.rows.x[:, first:].T, each[:, first:].T).T
+        beta = np.hstack([each[:, :first], alpha @ self.scaled * self.scales])
+        return beta.reshape(*u.shape[:-1], -1)
 
 
 def row_span(batch: Batch) -> np.ndarray:

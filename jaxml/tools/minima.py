@@ -54,7 +54,7 @@ def solve(batch: Batch, start: np.ndarray | None = None, *, go_on: bool = True) 
 
 def _solve_one(batch: Batch, start: np.ndarray, trail: Trail) -> Ending:
     if _is_wide(batch):
-        return _in_span(batch, wide.row_span(batch), start, trail)
+        return _in_dual(batch, trail) or _in_span(batch, wide.row_span(batch), start, trail)
     if batch.needs_products and not _has_working_set(batch):
         return _by_products(batch, start, trail)
     with threads.blas_for(batch.rows.length, batch.size):
@@ -62,10 +62,10 @@ def _solve_one(batch: Batch, start: np.ndarray, trail: Trail) -> Ending:
             beta = working_set.propose(batch, start, quick.propose)
         else:
             plan.require_room(batch.size)
-            beta = quick.propose(batch, start, trail.note_state)
+            beta = _propose(batch, start, trail.note_state)
         ending = _certified(batch, beta)
         if ending is None:
-            return _go_on(batch, start, trail, quick.takes_shortcut(batch))
+            return _go_on(batch, start, trail, quick.takes_shortcut(batch) or batch.tries_products)
     return ending._replace(was_quick=True)
 
 
@@ -85,16 +85,24 @@ def _solve(batch: Batch, start: np.ndarray, go_on: bool) -> Minima:
         for i, j in np.argwhere(~minima.converged) if go_on or is_in_turn else ():
             one, own_start = batch.one(i, j), start[i : i + 1, j : j + 1]
             if is_wide:
-                ending = _in_span(one, spans.of(one, i), own_start, Trail())
+                ending = _in_dual(one, Trail())
+                ending = ending or _in_span(one, spans.of(one, i), own_start, Trail())
             elif is_in_turn:  # each from the minimum for the penalty before it
                 if j > 0 and minima.statuses[i, j - 1] == CONVERGED:
                     own_start = minima.beta[i : i + 1, j - 1 : j]
                 ending = _solve_one(one, own_start, Trail())
             else:
-                ending = _go_on(one, own_start, Trail(), quick.takes_shortcut(batch))
+                ending = _go_on(
+                    one, own_start, Trail(), quick.takes_shortcut(batch) or one.tries_products
+                )
             minima.record((i, j), ending)
             bar.update()
     return minima
+
+
+def _propose(batch: Batch, start: np.ndarray, on_move: quick.OnMove = None) -> np.ndarray:
+    way = matrix_free if batch.tries_products else quick
+    return way.propose(batch, start, on_move)
 
 
 def _start(batch: Batch, given: np.ndarray | None) -> np.ndarray:
@@ -113,7 +121,7 @@ def _solve_quickly(
     batch: Batch, start: np.ndarray, piece: tuple[slice, slice], minima: Minima
 ) -> None:
     part = batch.of(*piece)
-    beta = quick.propose(part, start[piece])
+    beta = _propose(part, start[piece])
     verdict = certificate.certify(part, beta)
     minima.beta[piece] = beta
     minima.statuses[piece][verdict.is_minimum] = CONVERGED
@@ -263,6 +271,24 @@ class _Spans:
         if key != self.key:
             self.key, self.span = key, wide.row_span(batch)
         return self.span
+
+
+def _in_dual(batch: Batch, trail: Trail) -> Ending | None:
+    """The quick way for one wide fit."""
+    dual, steps = wide.Dual.of(batch), Trail()
+    if dual is None:
+        return None
+    with threads.blas_for(dual.batch.terms, dual.batch.terms):
+        u = quick.exactly(dual.batch, dual.batch.first_guess(), steps.note_state)
+        if not np.isfinite(u).all():
+            return None
+        betas = dual.to_beta(np.array([step for _, step in steps] + [u.ravel()]))
+    beta = betas[None, -1:]
+    found = by_hand.evaluate(batch, beta)
+    if not certificate.by_its_ridge(batch, beta, found):
+        return None
+    trail.extend((cost, step) for (cost, _), step in zip(steps, betas, strict=False))
+    return Ending(beta=beta, status=CONVERGED, by_hand=found, was_quick=True)
 
 
 def _in_span(batch: Batch, span: np.ndarray, start: np.ndarray, trail: Trail) -> Ending:

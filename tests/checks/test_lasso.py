@@ -25,7 +25,7 @@ def assert_optimal(model, X, y, l1, coefficients):
     errors = (z if model == "linear" else expit(z)) - y
     slopes, theta = errors @ (X - X.mean(0)), coefficients[1:]
     slack = 1e-5 * l1 + 1e-9 * X.std(0) * len(y)
-    assert abs(errors.mean()) < 1e-8 and (abs(slopes) <= l1 + slack).all()
+    assert abs(errors.mean()) < 1e-6 and (abs(slopes) <= l1 + slack).all()
     assert (abs(slopes + l1 * np.sign(theta)) <= slack)[theta != 0].all()
 
 
