@@ -164,7 +164,10 @@ def test_degree_and_scale(case, scale):
         terms = (terms - terms.mean(0)) / terms.std(0)
     fit = jaxml.fit(replace(case, X=x).cost(degree=3, scale=scale))
     expected = replace(case, X=terms).minimum()
-    assert_allclose(fit.theta, expected.ravel(), atol=1e-6)
+    assert_allclose(fit.theta.reshape(expected.shape)[..., 1:], expected[..., 1:], atol=1e-6)
+    assert_allclose(fit.cost, replace(case, X=terms).value(expected), rtol=1e-10)
+    if case.model == "softmax":
+        assert abs(fit.coefficients[:, 0].sum()) < 1e-12
     assert ((fit.coefficients == 0) == (expected == 0)).all()
 
 

@@ -73,30 +73,42 @@ def certify(batch: Batch, beta: np.ndarray, frame: Frame | None = None) -> Verdi
         is_minimum = is_minimum_in_frame(batch, beta, found.gradient, found.size, frame)
         return Verdict(is_minimum=is_minimum, unused=np.zeros(beta.shape, bool), by_hand=found)
 
-    if (
-        plan.worth_a_ridge_bound(batch.terms)
-        and (is_minimum := by_its_ridge(batch, beta, found)).all()
-    ):
-        return Verdict(is_minimum=is_minimum, unused=np.zeros(beta.shape, bool), by_hand=found)
+    if plan.worth_a_ridge_bound(batch.terms):
+        is_minimum = by_its_ridge(batch, beta, found)
+        if is_minimum.all():
+            return Verdict(is_minimum=is_minimum, unused=np.zeros(beta.shape, bool), by_hand=found)
 
-    rows, unused, count = batch.rows, unused_terms(batch, beta, found.gradient), None
-    claim, may_be = _claim(batch, beta, found.gradient, found.size)
-    claim = claim._replace(is_held=claim.is_held | unused)
+    unused = unused_terms(batch, beta, found.gradient)
+    is_minimum = _by_its_hessian(batch, beta, found, unused, typical_y)
+    if batch.penalty.l1 is not None and batch.fits == 1 and not is_minimum.all():
+        # Beside a column in large units, a small part of l1 can be less than the rounding in g.
+        rounding = 32 * EPS * _gradient_sizes(batch, beta, 1.0)
+        is_minimum = _by_its_hessian(batch, beta, found, unused, typical_y, rounding)
+    return Verdict(is_minimum=is_minimum, unused=unused, by_hand=found)
+
+
+def _by_its_hessian(
+    batch: Batch,
+    beta: np.ndarray,
+    found: ByHand,
+    unused: np.ndarray,
+    typical_y: float,
+    rounding: np.ndarray | float = 0.0,
+) -> np.ndarray:
+    """The three questions, with H from a subset of the rows first."""
+    claim, may_be = _claim(batch, beta, found.gradient, found.size, rounding)
+    claim, rows, count = claim._replace(is_held=claim.is_held | unused), batch.rows, None
+    may_be &= np.isfinite(found.cost)
+    if not may_be.any():
+        return may_be
     if batch.family.is_convex and rows.is_local and not rows.is_stacked:
         count = plan.certificate_sample(rows.length, batch.sampling_terms)
     is_minimum = _is_minimum(batch, rows if count is None else rows.sample(count), claim, typical_y)
     if count is not None:  # the subset may have missed a rare column
-        for i, j in np.argwhere(~is_minimum & may_be & np.isfinite(found.cost)):
+        for i, j in np.argwhere(~is_minimum & may_be):
             one, own = batch.one(i, j), _Claim(*(part[i : i + 1, j : j + 1] for part in claim))
             is_minimum[i, j] = _is_minimum(one, one.rows, own, typical_y).item()
-    is_minimum &= may_be
-    if batch.penalty.l1 is not None and batch.fits == 1 and not is_minimum.all():
-        # Beside a column in large units, a small part of l1 can be less than the rounding in g.
-        rounding = 32 * epsilon(beta) * _gradient_sizes(batch, beta, 1.0)
-        claim, may_be = _claim(batch, beta, found.gradient, found.size, rounding)
-        is_minimum = may_be.all() and _is_minimum(batch, rows, claim, typical_y)
-        is_minimum = np.reshape(is_minimum, (1, 1))
-    return Verdict(is_minimum=is_minimum, unused=unused, by_hand=found)
+    return is_minimum & may_be
 
 
 def by_its_ridge(batch: Batch, beta: np.ndarray, found: ByHand) -> np.ndarray:
@@ -133,7 +145,7 @@ def is_minimum_in_frame(
     if not span.size:
         return is_whole & xp.isfinite(size)
     gradient = times(span.T, gradient)
-    is_padding = each_class(~span.any(0), gradient)
+    is_padding = each_class(abs(span).sum(0) == 0, gradient)
     hessian = plus_diagonal(_hessian(batch, beta, span), is_padding.astype(beta.dtype))
     step, is_definite = _newton_step(hessian, gradient, eps**LEAST_IN_A_FRAME)
     gain_by_rounding, step_by_rounding = _by_rounding(batch, beta, span, hessian)
@@ -245,6 +257,7 @@ def _held_newton_step(batch: Batch, claim: _Claim) -> tuple[Array, Array, Array]
     """δ over the entries not held, whether their H is clearly definite, and its diagonal."""
     beta, gradient, _, is_held = claim
     xp, eps, noise, terms = namespace(beta), epsilon(beta), batch.noise, None
+    entries = slice(None)
     if batch.penalty.l1 is not None and xp is np:  # most terms are held, and need no Hessian
         is_asked = ~by_class(is_held, batch.terms).all((0, 1, 2)) | (np.arange(batch.terms) == 0)
         terms, entries = np.flatnonzero(is_asked), np.tile(is_asked, batch.columns)
@@ -264,7 +277,7 @@ def _held_newton_step(batch: Batch, claim: _Claim) -> tuple[Array, Array, Array]
     if terms is None:
         return step, is_definite, curvatures
     whole = np.zeros((2, *beta.shape))
-    whole[..., entries] = step, curvatures  # pyright: ignore[reportPossiblyUnbound]
+    whole[..., entries] = step, curvatures
     return whole[0], is_definite, whole[1]
 
 

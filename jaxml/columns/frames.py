@@ -7,7 +7,7 @@ from 0.
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, compress, pairwise
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -300,9 +300,14 @@ def claim_name(name: str, taken: set[str]) -> str:
     return name
 
 
+@lru_cache(4)
+def _numbered(count: int) -> tuple[str, ...]:
+    return tuple(f"x{j + 1}" for j in range(count))
+
+
 def _describe_array(X: Data, weights: np.ndarray | None, find_binary: bool) -> Columns:
     values = X if sparse.is_sparse(X) else inputs.matrix(X)
-    names = tuple(f"x{j + 1}" for j in range(inputs.matrix_shape(values)[1]))
+    names = _numbered(inputs.matrix_shape(values)[1])
     if not find_binary:
         return Columns(names)
     if sparse.is_sparse(values):

@@ -1,5 +1,6 @@
 """What a model is: a loss, its hand formulas, a hypothesis, and facts that solvers may use."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
@@ -68,20 +69,26 @@ class Loss:
         value, slope = self._in_stretches(_value_and_slope, z, y, self.columns)
         return self.without_absent(value, w), self.without_absent(slope, w)
 
+    def curvature_times(self, z: np.ndarray, y: np.ndarray, moves: np.ndarray) -> np.ndarray:
+        """With a z for each class, how each row's slopes change as its z make those moves."""
+        both = np.concatenate([z, moves])
+        return self._in_stretches(_curvature_times, both, y, len(both))[0]
+
     def _in_stretches(
         self, function: Callable[..., tuple[Array, ...]], z: np.ndarray, y: np.ndarray, numbers: int
     ) -> list[np.ndarray]:
         """A function of z alone needs no program for each shape: it takes flat stretches."""
         classes = z.shape[:1] if self.columns > 1 else ()
-        shape, rows = z.shape[len(classes) :], z.size // self.columns
+        shape = z.shape[len(classes) :]
+        rows = math.prod(shape)
         length = plan.loss_length(rows, numbers)
-        flat = np.empty((self.columns + 1, length * -(-rows // length)))
+        flat = np.empty((math.prod(classes) + 1, length * -(-rows // length)))
         flat_z, flat_y = flat[:-1].reshape(*classes, -1), flat[-1]
         flat_z[..., :rows].reshape(z.shape)[...] = z
         flat_y[:rows].reshape(shape)[...] = y
         flat[:, rows:] = 0
         is_small = plan.is_small_program(len(flat) * length)
-        program = programs.program(function, (self, length), is_small=is_small)
+        program = programs.program(function, (self, length), programs.options(is_small))
         if rows <= length:
             found = map(np.asarray, program(self, flat_z, flat_y))
         else:
@@ -116,7 +123,12 @@ def _derivatives(loss: Loss, z: Array, y: Array) -> tuple[Array, ...]:
 
 def _value_and_slope(loss: Loss, z: Array, y: Array) -> tuple[Array, ...]:
     values, pull_back = jax.vjp(lambda z: loss.function(z, y), z)
-    return values, *pull_back(jnp.ones_like(values))
+    return values, *pull_back(jnp.ones_like(values))  # pyright: ignore[reportReturnType]
+
+
+def _curvature_times(loss: Loss, both: Array, y: Array) -> tuple[Array, ...]:
+    z, moves = jnp.split(both, 2)
+    return (jax.jvp(lambda z: _value_and_slope(loss, z, y)[1], (z,), (moves,))[1],)
 
 
 @dataclass(frozen=True, kw_only=True)

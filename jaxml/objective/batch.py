@@ -147,7 +147,8 @@ class Batch(NamedTuple):
         """Whether J is convex, with one z, and λ alone penalises every term but the intercept."""
         penalty = self.penalty
         is_plain = self.columns == 1 and penalty.l1 is None and penalty.to_theta.ndim == 1
-        return is_plain and self.family.is_convex and penalty.lam[..., int(self.intercept) :].all()
+        is_everywhere = bool(penalty.lam[..., int(self.intercept) :].all())
+        return is_plain and is_everywhere and self.family.is_convex
 
     def made_definite(self, hessians: Array) -> Array:
         """The loss is level along a shift of all classes, and `centred` has settled that shift.
@@ -205,6 +206,9 @@ class Batch(NamedTuple):
             intercept=self.intercept and terms[0] == 0,
             compressed=None if compressed is None else compressed.keeping(terms),
         )
+
+    def without_l1(self) -> "Batch":
+        return self._replace(penalty=self.penalty._replace(l1=None))
 
     def over_theta(self) -> tuple["Batch", Array | None]:
         """The same costs in coordinates u whose axes are the lasso's corners, and the span that

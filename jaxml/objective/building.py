@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -86,7 +86,10 @@ def build(
         if mesh is not None:  # whose devices share out dense rows
             values = _written_out(values)
         sample = inputs.sample(
-            values, np.flatnonzero(present), plan.CENTRING_SAMPLE, columns.encoded
+            values,
+            np.flatnonzero(present),
+            plan.centring_sample(len(columns.encoded)),
+            columns.encoded,
         )
     if hosts.several(place):
         sample = np.concatenate(hosts.gather(sample, place))
@@ -99,7 +102,9 @@ def alone(J: Objective, index: np.ndarray) -> Objective:
     """J on the sorted rows at `index`, centred and scaled afresh as if there were no others."""
     block = J.rows.on_host().take(index).block()
     X = J.originals.restore(J.features, block.x, index)
-    sample = inputs.sample(X, np.arange(len(X)), plan.CENTRING_SAMPLE, J.features.columns.encoded)
+    sample = inputs.sample(
+        X, np.arange(len(X)), plan.centring_sample(X.shape[1]), J.features.columns.encoded
+    )
     features = J.features.relearn(sample)
     present = np.ones(len(X), bool)
     table = _Table(values=X, present=present, y=block.y, w=block.w, offset=block.offset)
@@ -169,7 +174,7 @@ def _bind(
 
 
 def _padded_rows(
-    x: np.ndarray,
+    x: np.ndarray | Sparse,
     y: np.ndarray,
     w: np.ndarray,
     offset: np.ndarray | None,
@@ -179,7 +184,7 @@ def _padded_rows(
     """The rows of a cost, from an x that has its padding already."""
     padded = x.shape[0]
     return Rows(
-        x=x,
+        x=cast(np.ndarray, x),
         y=replacements.pad(y, padded, y[0]),
         w=replacements.pad(w, padded, 0.0),
         offset=None if offset is None else replacements.pad(offset, padded, offset[0]),

@@ -4,16 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxml.columns.features import Features, Map
+from jaxml.columns.features import Features, Map, by_class
 from jaxml.objective.levels import Levels
 from jaxml.rows import scaling
 from jaxml.rows.rows import Rows
-from jaxml.runtime.arrays import each_class
+from jaxml.runtime.arrays import Array, each_class
 
 
 class Coordinates(NamedTuple):
     to_basis: Map  # θ to β
     to_theta: Map  # β to θ
+    to_intercept: np.ndarray  # the raw intercept is β₀ + this·β
     scales: np.ndarray  # what `scale` divides each term by
     norms: np.ndarray  # the root mean square of each column of the basis
     noise: np.ndarray  # how much of each may be rounding in X itself
@@ -28,6 +29,7 @@ class Coordinates(NamedTuple):
             raise ValueError(
                 f"degree={features.degree} makes the terms of X overflow; lower it or rescale X"
             )
+        to_intercept = to_theta.offset
         scales, levels = np.ones(rows.terms), Levels.of(features)
         if scale is not None:
             (means,), (scales,) = scaling.statistics(rows, scale, to_basis.mix)
@@ -44,6 +46,7 @@ class Coordinates(NamedTuple):
         return cls(
             to_basis=to_basis,
             to_theta=to_theta,
+            to_intercept=to_intercept,
             scales=scales,
             norms=norms,
             noise=features.noise(),
@@ -74,6 +77,14 @@ class Coordinates(NamedTuple):
             return np.eye(len(kept))[:, kept]
         span = graded_qr(self.to_basis.mix[:, kept])[0]
         return span * np.where(span[0, 0] < 0, -1, 1)  # so that an intercept stays itself
+
+
+def with_centred_intercepts(beta: Array, to_intercept: Array) -> Array:
+    """A softmax's β, shifted so that the raw intercepts add up to zero. Under the lasso the other
+    coefficients need not, and then it matters at which x the intercepts are taken."""
+    each, is_first = by_class(beta, len(to_intercept)), np.arange(len(to_intercept)) == 0
+    shift = (each[..., 0] + each @ to_intercept).mean(-1)
+    return (each - is_first * shift[..., None, None]).reshape(beta.shape)
 
 
 def graded_qr(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -16,7 +16,7 @@ from jaxml.models import custom
 from jaxml.models.family import Family
 from jaxml.objective import replacements
 from jaxml.objective.batch import Batch
-from jaxml.objective.coordinates import Coordinates
+from jaxml.objective.coordinates import Coordinates, with_centred_intercepts
 from jaxml.objective.levels import Evening
 from jaxml.objective.originals import Originals
 from jaxml.objective.penalty import Penalty
@@ -208,6 +208,17 @@ class Objective:
             noise=self.coordinates.noise,
             intercept=self.features.intercept,
         )
+
+    @property
+    def has_loose_intercepts(self) -> bool:
+        """Whether a solver's β still needs `with_centred_intercepts`."""
+        return self.has_l1 and self.features.intercept and self.size > self.terms
+
+    def reported(self, beta: np.ndarray) -> np.ndarray:
+        """Of the minima that differ only by a shift of all intercepts, the one that users see."""
+        if not self.has_loose_intercepts:
+            return beta
+        return with_centred_intercepts(beta, self.coordinates.to_intercept)
 
     def model(self, beta: np.ndarray) -> Model:
         return Model(

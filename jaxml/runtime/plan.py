@@ -14,7 +14,7 @@ from jaxml.runtime import machine
 MOST_PARAMETERS = 20_000  # of a Hessian: 3.2 GB, and the solver holds several
 MOST_LASSO_TERMS = 5000  # that are not zero; each change among them solves a system that large
 MOST_PRODUCTS = 1000  # with the Hessian, for one solve by conjugate gradients
-MOST_CLASSES = 1000  # of a softmax, whose curvature holds their square for each row
+MOST_CLASSES = 1000  # of a softmax, where more are surely the values of a quantity
 MOST_COEFFICIENTS = 2**28  # in the result of a bootstrap
 MOST_RECORDED = 2**30  # numbers in the result of a descent: 8 GB
 
@@ -29,7 +29,6 @@ MOST_STACKED = 2**19  # numbers in the copied rows of one batch of groups
 LONGEST_LOSS = 2**15  # z in one call of the compiled loss
 STACKS_AT_ONCE = 32  # such batches under way together
 PILOT_SUBSETS = 24  # solved first, to give the many others a start
-CENTRING_SAMPLE = 255  # rows, which give each column its centre and spread
 MOST_COMMON = 1024  # sparse terms that the preconditioner takes together
 GRID_SAMPLE = 4096  # rows, which give the default grid of λ its units
 POINTS_AT_ONCE = 128  # values of θ in one compiled evaluation of J
@@ -48,6 +47,11 @@ def require_room(size: int) -> None:
 def threads() -> int:
     """Beyond eight, threads mostly wait for the interpreter or for memory."""
     return min(machine.cores(), 8)
+
+
+def centring_sample(columns: int) -> int:
+    """The rows that give each column its centre and spread, which need only be about right."""
+    return 255 if columns <= 1000 else 63
 
 
 def block_rows(terms: int, fits: int = 1) -> int:
@@ -162,11 +166,6 @@ def worth_a_ridge_bound(terms: int) -> bool:
 def common_sample(rows: int, terms: int, is_sparse: bool) -> int:
     """The rows that show which terms most rows hold, and the cosines between those."""
     return min(rows, 4096 if is_sparse else 16 * terms)
-
-
-def worth_keeping_curvatures(rows: int, columns: int) -> bool:
-    """Between those products. With many classes, their square for each row is too much."""
-    return columns == 1 or rows * columns**2 <= 2**24
 
 
 def can_factorise(rows: int, size: int) -> bool:

@@ -6,7 +6,7 @@ thousand runs out of memory maps and dies.
 
 import math
 from collections.abc import Callable, Hashable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
 import jax
@@ -14,6 +14,7 @@ import jax
 from jaxml.runtime import plan
 
 Result = TypeVar("Result")
+Options = tuple[tuple[str, int], ...]  # for the compiler
 
 
 def call(function: Callable[..., Result], *arguments: Any, tuned: bool = True) -> Result:
@@ -24,26 +25,25 @@ def call(function: Callable[..., Result], *arguments: Any, tuned: bool = True) -
     leaves, structure = jax.tree.flatten(arguments)
     shapes = tuple((getattr(leaf, "shape", ()), getattr(leaf, "dtype", None)) for leaf in leaves)
     is_small = plan.is_small_program(sum(math.prod(shape) for shape, _ in shapes))
-    return program(function, (structure, shapes), tuned, is_small)(*arguments)
+    return program(function, (structure, shapes), options(is_small) if tuned else ())(*arguments)
 
 
 @lru_cache(plan.MOST_PROGRAMS)
-def program(
-    function: Callable[..., Any], shapes: Hashable, tuned: bool = True, is_small: bool = False
-) -> Callable[..., Any]:
+def program(function: Callable[..., Any], shapes: Hashable, options: Options) -> Callable[..., Any]:
     """The function's program for arguments of one kind, which `shapes` tells from other kinds."""
     # JAX drops a program when its function dies, so each gets a function of its own.
-    return jax.jit(partial(function), compiler_options=_options(is_small) if tuned else None)
+    return jax.jit(partial(function), compiler_options=dict(options) or None)
 
 
-def _options(is_small: bool) -> dict[str, int]:
+@cache
+def options(is_small: bool) -> Options:
     """XLA refuses options that it does not know, so each goes only to versions that have it."""
-    options = {}
+    chosen = {}
     if jax.__version_info__ < (0, 13):
-        options["xla_cpu_prefer_vector_width"] = 512  # or half of an AVX-512 register lies idle
+        chosen["xla_cpu_prefer_vector_width"] = 512  # or half of an AVX-512 register lies idle
     if jax.__version_info__ < (0, 11) and is_small:
-        options["xla_cpu_use_fusion_emitters"] = False
-    return options
+        chosen["xla_cpu_use_fusion_emitters"] = False
+    return tuple(chosen.items())
 
 
 @jax.tree_util.register_static

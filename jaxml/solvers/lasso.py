@@ -8,6 +8,7 @@ those whose slope is steeper than their cⱼ. No round raises the cost, so no gu
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxml.runtime import plan
@@ -78,9 +79,9 @@ def _search(model: Model, start: np.ndarray) -> np.ndarray:
 
 
 def _search_traced(model: Model) -> Array:
-    def goes_on(state: tuple[_Guess, int]) -> Array:
+    def goes_on(state: tuple[_Guess, int]) -> jax.Array:
         guess, rounds = state
-        return ~guess.is_done.all() & (rounds < _most_rounds(model.x.shape[-1]))
+        return jnp.any(~guess.is_done) & (rounds < _most_rounds(model.x.shape[-1]))
 
     def mend(state: tuple[_Guess, int]) -> tuple[_Guess, int]:
         return _mended(model, state[0]), state[1] + 1
@@ -98,7 +99,7 @@ def _mended(model: Model, guess: _Guess) -> _Guess:
     is_active, slope = (signs != 0) | (corners == 0), model.slope(t)
     goal = t - _solve_among(is_active, model.hessian, slope + corners * signs)
     crosses = (corners > 0) & (goal * signs < 0)
-    has_arrived = ~crosses.any(-1, keepdims=True)
+    has_arrived = ~xp.any(crosses, axis=-1, keepdims=True)
     if xp is not np or not has_arrived.all():
         goal = xp.where(has_arrived, goal, _short_of_crossing(model, t, slope, goal, crosses))
         signs = xp.where(crosses & (goal == 0), 0, signs)

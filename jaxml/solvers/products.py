@@ -1,7 +1,5 @@
 """One fit's Hessian, known only by its products with vectors: each is one pass over the rows."""
 
-import math
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +13,7 @@ from jaxml.objective.batch import Batch
 from jaxml.rows import per_row
 from jaxml.rows.block import Block
 from jaxml.runtime import plan
+from jaxml.runtime.arrays import scattered
 from jaxml.solvers import conjugate
 
 
@@ -84,17 +83,18 @@ class Products:
     accuracy: float = 0.1  # the most that `solve` leaves of its residual
 
     def times(self, v: np.ndarray) -> np.ndarray:
-        batch, penalty, width = self.batch, self.batch.penalty, self.batch.columns**2
-        if self._curvatures is None:
-            sums = batch.rows.reduce(_afresh, _product, batch.family.loss, self.beta, v, fits=width)
-        else:
-            sums = per_row.total(batch.rows, _product, self._curvatures, v, fits=width)
+        batch, penalty = self.batch, self.batch.penalty
+        if batch.columns == 1:
+            sums = per_row.total(batch.rows, _product, self._curvatures, v)
+        else:  # their square for each row would be too much to keep
+            arguments = batch.family.loss, self.beta, v
+            sums = batch.rows.reduce(_product_of_classes, *arguments, fits=2 * batch.columns)
         of_penalty = penalty.to_beta(penalty.slope(v)) if penalty.has_ridge else 0
         return sums / batch.mass + of_penalty
 
     @cached_property
     def diagonal(self) -> np.ndarray:
-        """The mean over the classes, for each of them."""
+        """With classes, about their mean, for each of them."""
         return np.tile(self._of_rows + self._of_penalty, (1, 1, self.batch.columns))
 
     def whitening(self, added: np.ndarray | float = 0.0) -> Whitening:
@@ -126,22 +126,16 @@ class Products:
         return white.to_beta(found.x if found.lengths else b)  # a first direction may bend down
 
     @cached_property
-    def _curvatures(self) -> np.ndarray | None:
-        """Each row's w·loss″, unless there are too many to keep."""
-        batch, width = self.batch, self.batch.columns**2
-        if not plan.worth_keeping_curvatures(batch.rows.length, batch.columns):
-            return None
+    def _curvatures(self) -> np.ndarray:
+        """Each row's w·loss″, (1, rows)."""
+        batch = self.batch
         arguments = batch.family.loss, self.beta
-        return per_row.compute(batch.rows, _curvatures, None, *arguments, fits=width)
+        return per_row.compute(batch.rows, _curvatures, None, *arguments, fits=2 * batch.columns)
 
     @cached_property
     def _of_rows(self) -> np.ndarray:
-        batch, width = self.batch, self.batch.columns**2
-        if self._curvatures is None:
-            sums = batch.rows.reduce(_afresh, _diagonal, batch.family.loss, self.beta, fits=width)
-        else:
-            sums = per_row.total(batch.rows, _diagonal, self._curvatures, fits=width)
-        return sums.ravel() / batch.mass.item()
+        sums = per_row.total(self.batch.rows, _diagonal, self._curvatures)
+        return sums.ravel() / self.batch.mass.item()
 
     @cached_property
     def _of_penalty(self) -> np.ndarray:
@@ -169,29 +163,22 @@ def _factor(cosines: np.ndarray) -> np.ndarray:
 
 
 def _curvatures(block: Block, _: None, loss: Loss, beta: np.ndarray) -> np.ndarray:
-    """(classes², rows)."""
-    curvature = block.w * loss.derivatives(block.z(beta), block.y, block.w).curvature
-    return curvature.reshape(loss.columns**2, -1)
-
-
-def _afresh(
-    block: Block,
-    function: Callable[..., np.ndarray],
-    loss: Loss,
-    beta: np.ndarray,
-    *more: np.ndarray,
-) -> np.ndarray:
-    return function(block, _curvatures(block, None, loss, beta), *more)
+    """With classes it is only for scaling, so that along one mixed move will do for their mean."""
+    z = block.z(beta)
+    if loss.columns == 1:
+        return (block.w * loss.derivatives(z, block.y, block.w).curvature).reshape(1, -1)
+    moves = np.broadcast_to(scattered(loss.columns)[:, None, None, None], z.shape)
+    along = (moves * loss.curvature_times(z, block.y, moves)).sum(0) / (moves**2).sum(0)
+    return (block.w * along).reshape(1, -1)
 
 
 def _product(block: Block, curvatures: np.ndarray, v: np.ndarray) -> np.ndarray:
-    moves = block.times(v)
-    if len(curvatures) == 1:
-        return block.sum_of_rows(curvatures * moves)
-    pairs = curvatures.reshape(len(moves), len(moves), -1)
-    return block.sum_of_rows(np.einsum("klr,lsvr->ksvr", pairs, moves))
+    return block.sum_of_rows(curvatures * block.times(v))
+
+
+def _product_of_classes(block: Block, loss: Loss, beta: np.ndarray, v: np.ndarray) -> np.ndarray:
+    return block.sum_of_rows(block.w * loss.curvature_times(block.z(beta), block.y, block.times(v)))
 
 
 def _diagonal(block: Block, curvatures: np.ndarray) -> np.ndarray:
-    own = abs(curvatures[:: math.isqrt(len(curvatures)) + 1]).mean(0)
-    return block.squared().sum_of_rows(own[None, None])
+    return block.squared().sum_of_rows(abs(curvatures)[None])

@@ -33,7 +33,7 @@ def candidates(batch: Batch, beta: np.ndarray, step: np.ndarray) -> Iterator[np.
         forward, back = rows.reduce(_largest_moves, batch.family.loss, beta, hint, combine=larger)
         if not back < forward / 100:
             continue
-        wobble = max(10 * back, 1e-10 * forward)
+        wobble = float(max(10 * back, 1e-10 * forward))
         if batch.columns == 1:
             R = rows.reduce(_rows_that_stay, hint, wobble, combine=triangle)
         else:

@@ -7,7 +7,7 @@ from jaxml.columns.frames import quoted
 from jaxml.objective.coordinates import moved_terms
 from jaxml.objective.objective import Objective
 from jaxml.results.statuses import DIVERGED, SEPARATED
-from jaxml.tools.outcomes import Ending
+from jaxml.tools.ways.outcomes import Ending
 
 NOT_FINITE = (
     "J or its derivatives are not finite at the starting point. Check the loss and y, or pass"

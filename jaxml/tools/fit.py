@@ -17,7 +17,7 @@ from jaxml.runtime.arrays import each_class
 from jaxml.runtime.precision import precise
 from jaxml.solvers.local import local_minimum
 from jaxml.tools import advice, minima
-from jaxml.tools.outcomes import Trail
+from jaxml.tools.ways.outcomes import Trail
 
 MOST_PATH_STEPS = 200  # steps in a fit's path
 
@@ -59,7 +59,7 @@ def fit_cost(
         span = J.coordinates.span_of(kept)
         ending = minima.solve_one(batch.within(span), None, trail).out_of(span)
         trail.out_of(span)
-    beta = ending.beta.ravel()
+    beta = J.reported(ending.beta.ravel())
     path = J.coordinates.to_theta(np.array([step for _, step in trail[:-1]] + [beta]))
     in_use = None if ending.dropped is None else ~ending.dropped.ravel()
     if kept is not None:

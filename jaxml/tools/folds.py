@@ -18,7 +18,7 @@ from jaxml.rows.block import triangle
 from jaxml.rows.rows import Rows
 from jaxml.runtime import plan
 from jaxml.tools import advice, studies
-from jaxml.tools.outcomes import Ending
+from jaxml.tools.ways.outcomes import Ending
 
 BY_GRAVITY = (CONVERGED, SLOW, DIVERGED, SEPARATED)
 

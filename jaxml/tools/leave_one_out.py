@@ -19,7 +19,7 @@ from jaxml.runtime import plan, threads
 from jaxml.runtime.arrays import Array, namespace
 from jaxml.solvers import rank, wide
 from jaxml.tools import minima, studies
-from jaxml.tools.outcomes import Ending
+from jaxml.tools.ways.outcomes import Ending
 
 LEAST_SPARE = 1e-6  # below this, 1 − h has lost too many digits
 LEAST_SPARE_IF_WIDE = 1e-10  # with more terms than rows all are small, but accurate for longer too

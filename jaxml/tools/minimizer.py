@@ -13,6 +13,7 @@ from jaxml.checks import certificate, corners
 from jaxml.columns.features import times
 from jaxml.objective import building
 from jaxml.objective.batch import Batch
+from jaxml.objective.coordinates import with_centred_intercepts
 from jaxml.objective.objective import Objective, fresh, require_cost
 from jaxml.runtime import forks, hosts, plan, programs
 from jaxml.runtime.arrays import Array, each_class, epsilon, namespace
@@ -55,16 +56,15 @@ def minimizer(J: Objective) -> jax.Array:
     # What only the host calls must not make a new program.
     family = replace(J.family, hand_loss=None, hand_slope=None, hypothesis=None)
     batch = J.batch()
-    arrays = J.rows.resident(), batch.mass, batch.penalty, batch.noise, J.coordinates.to_theta
+    maps = J.coordinates.to_theta, J.coordinates.to_intercept if J.has_loose_intercepts else None
+    arrays = J.rows.resident(), batch.mass, batch.penalty, batch.noise, maps
     with jax.default_matmul_precision("highest"):
         static = programs.Static((family, batch.intercept))
         return programs.call(_theta, static, *jax.tree.map(fresh, arrays), tuned=False)
 
 
-def _theta(
-    static: Any, rows: Any, mass: Array, penalty: Any, noise: Array, to_theta: Any
-) -> jax.Array:
-    family, intercept = static
+def _theta(static: Any, rows: Any, mass: Array, penalty: Any, noise: Array, maps: Any) -> jax.Array:
+    (family, intercept), (to_theta, to_intercept) = static, maps
     batch = Batch(
         family=family, rows=rows, mass=mass, penalty=penalty, noise=noise, intercept=intercept
     )
@@ -90,7 +90,8 @@ def _theta(
         return jnp.linalg.solve(hessian + jnp.diag(is_held), v)
 
     u = jax.lax.custom_root(jax.grad(cost), minimum, lambda _, u: u, solve_linear)
-    theta = to_theta(fixed.centred(times(span, u)[None, None])[0, 0])
+    beta = fixed.centred(times(span, u)[None, None])[0, 0]
+    theta = to_theta(beta if to_intercept is None else with_centred_intercepts(beta, to_intercept))
     if penalty.l1 is None:
         return theta
     return jnp.where((minimum == 0) & (each_class(penalty.l1[0, 0], u) > 0), 0, theta)
@@ -107,7 +108,7 @@ def _smooth_minimum(batch: Batch) -> _Minimum:
         return certificate.is_minimum_in_frame(batch, beta, gradient, abs(cost), there)
 
     u = _certified_newton(batch.within(frame.span), is_minimum)
-    return _Minimum(span=frame.span, u=u, is_held=each_class(~frame.span.any(0), u))
+    return _Minimum(span=frame.span, u=u, is_held=each_class(abs(frame.span).sum(0) == 0, u))
 
 
 def _lasso(batch: Batch) -> _Minimum:

@@ -11,7 +11,7 @@ from jaxml.results.studies import Fits
 from jaxml.runtime import plan
 from jaxml.runtime.arrays import each_class
 from jaxml.tools import advice, studies
-from jaxml.tools.outcomes import Ending, Minima
+from jaxml.tools.ways.outcomes import Ending, Minima
 
 
 class Collected:
@@ -33,7 +33,11 @@ class Collected:
         if self.check is None:
             self.check = studies.check_one(self.J, batch, found)
         positions = positions.reshape(batch.shape)
-        raw = np.where(found.converged[..., None], self.J.features.to_raw()(found.beta), np.nan)
+        raw = np.where(
+            found.converged[..., None],
+            self.J.features.to_raw()(self.J.reported(found.beta)),
+            np.nan,
+        )
         self.coefficients[positions], self.statuses[positions] = raw, found.statuses
         for at, ending in found.endings.items():
             self.add_one(int(positions[at]), self.J, ending)
@@ -45,7 +49,7 @@ class Collected:
         """One fit, over the basis of the cost `own`."""
         self.statuses[position] = ending.status
         if ending.status == CONVERGED:
-            raw = own.features.to_raw()(ending.beta.ravel())
+            raw = own.features.to_raw()(own.reported(ending.beta.ravel()))
             if ending.dropped is not None:
                 raw[ending.dropped.ravel()] = 0
             is_open = each_class(advice.unidentified(own, ending), raw)

@@ -14,7 +14,7 @@ from jaxml.runtime.precision import precise
 from jaxml.tools import minima, studies
 from jaxml.tools.fit import fit_cost
 from jaxml.tools.folds import Folds, held_rows, none_fitted
-from jaxml.tools.outcomes import Ending, Minima
+from jaxml.tools.ways.outcomes import Ending, Minima
 
 SHORTLIST = 32  # drops tried in a round; the others lost in earlier rounds
 

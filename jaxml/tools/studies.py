@@ -15,7 +15,7 @@ from jaxml.results.gradient_check import GradientCheck
 from jaxml.rows.rows import Rows
 from jaxml.runtime import hosts, plan, threads
 from jaxml.tools import minima
-from jaxml.tools.outcomes import Minima
+from jaxml.tools.ways.outcomes import Minima
 
 
 class Solved(NamedTuple):

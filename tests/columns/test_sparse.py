@@ -207,7 +207,7 @@ def test_many_levels_are_never_written_out():
     def work():
         columns = merge([describe(X)])
         values = columns.encode(X)
-        sample = inputs.sample(values, np.arange(rows), plan.CENTRING_SAMPLE, columns.encoded)
+        sample = inputs.sample(values, np.arange(rows), 255, columns.encoded)
         features = Features.learn(sample, columns, 1, True)
         beta = features.from_raw()(np.concatenate([[0, 0], effects[1:]]))
         model = Model(kind="linear", features=features, beta=beta)
