@@ -41,6 +41,7 @@ PATHS = {
         (plan, "worth_trying_products", lambda *_: True),
         (plan, "worth_a_ridge_bound", lambda *_: True),
     ],
+    "in turn": [(plan, "worth_taking_turns", lambda *_: True)],
     "device": [(devices, "is_host", lambda _: False)],
 }
 

@@ -231,9 +231,11 @@ def test_cross_validation_and_learning_curves(case):
 
 
 @every_case
-def test_paths(case):
+@pytest.mark.parametrize("way", ["exact", "in turn", "working set"])
+def test_paths(case, way):
     for penalty, name in ("l2", "lam"), ("l1", "l1"):
-        path = jaxml.penalty_path(case.cost(), [9, 0.5, 3], penalty=penalty)
+        with forced(way):
+            path = jaxml.penalty_path(case.cost(), [9, 0.5, 3], penalty=penalty)
         for value, found in zip(path.lams, path.coefficients, strict=True):
             assert_same(found, replace(case, **{name: value}).minimum())
     first, second = jaxml.penalty_path(case.cost(), penalty="l1").lams[:2]

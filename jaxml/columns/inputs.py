@@ -218,7 +218,10 @@ def classes(found: list[Any], positive: Any) -> tuple[Any, Any]:
         raise ValueError(f"y has only one class, {found[0]!r}; logistic regression needs two")
     if len(found) > 2:
         shown = quoted(found, 5)
-        raise ValueError(f"y has more than two classes ({shown}); logistic regression needs two")
+        raise ValueError(
+            f"y has more than two classes ({shown}); logistic regression needs two, and softmax"
+            " takes any number"
+        )
     if positive is not None and positive not in found:
         raise ValueError(f"positive={positive!r} is not one of y's classes, {found}")
     return (found[1], found[0]) if positive == found[0] else (found[0], found[1])

@@ -79,13 +79,17 @@ class Batch(NamedTuple):
         return beta
 
     def centred(self, beta: Array) -> Array:
-        """β with a sum of zero over the classes, for each term where that cannot raise J."""
+        """β with each term's sum over the classes as near zero as it can be without raising J."""
         if self.columns == 1:
             return beta
         each, penalty = by_class(beta, self.terms), self.penalty
         shift = each.mean(-2, keepdims=True)
         if penalty.l1 is not None:
-            shift = shift * ~penalty.is_penalised[..., None, :]
+            # Σ|θₖ − shift| is lowest, and level, between the two middle classes.
+            xp, ranked = namespace(each), namespace(each).sort(each, axis=-2)
+            lower, upper = (ranked[..., k // 2, None, :] for k in (self.columns - 1, self.columns))
+            shift = xp.where(penalty.l1[..., None, :] > 0, shift.clip(lower, upper), shift)
+            shift = xp.where(penalty.lam[..., None, :] > 0, 0, shift)
         return (each - shift).reshape(beta.shape)
 
     def evaluate(

@@ -39,8 +39,8 @@ def require_room(size: int) -> None:
     """Refuse a dense square matrix past the limit."""
     if size > MOST_PARAMETERS:
         raise ValueError(
-            f"{size:,} parameters are too many for second-order steps (the limit is"
-            f" {MOST_PARAMETERS:,}); use descend"
+            f"{size:,} parameters are too many for a tool that needs their dense square matrix"
+            f" (the limit is {MOST_PARAMETERS:,}); descend needs none, and nor does fit on sparse X"
         )
 
 
@@ -112,7 +112,7 @@ def worth_holding_blas(rows: int, terms: int) -> bool:
 
 def worth_pairing(terms: int, fits: int) -> bool:
     """Whether many Gram matrices of the same rows should share the products xᵢxⱼ."""
-    return terms <= 64 and fits >= terms
+    return terms <= 96 and 3 * fits >= 2 * terms
 
 
 def solver_sample(rows: int, terms: int) -> int | None:
@@ -176,6 +176,11 @@ def can_factorise(rows: int, size: int) -> bool:
 def is_wide(rows: int, terms: int) -> bool:
     """Whether to solve in the span of the rows, since a Hessian would dwarf the data."""
     return terms > max(256, 1.5 * rows)
+
+
+def worth_taking_turns(rows: int, size: int) -> bool:
+    """Whether a Hessian takes so long that a good start saves more than sharing passes would."""
+    return max(rows, size) * size**2 >= 2**26
 
 
 def worth_a_working_set(terms: int, columns: int) -> bool:

@@ -65,6 +65,11 @@ def why(J: Objective, ending: Ending) -> str:
 
 def not_unique(ending: Ending, size: int) -> str:
     """The note on a minimum that leaves some directions open; otherwise empty."""
+    if ending.may_tie:
+        return (
+            "The coefficients are probably not unique: the terms that the lasso can use are"
+            " collinear.\nOther sets of them would fit these rows equally well."
+        )
     open_directions = ending.untold + (0 if ending.free is None else ending.free.shape[1])
     if not open_directions:
         return ""
@@ -98,4 +103,13 @@ def _separating_terms(J: Objective, direction: np.ndarray) -> list[str]:
         each = each[abs(each).max(1) > 1e-8]
     moved, names = moved_terms(J.features, each.T), J.features.names
     shares = abs(coordinates.to_theta(each)).max(0) * coordinates.term_sizes()
-    return [names[j] for j in np.argsort(-shares, kind="stable") if moved[j] and j >= first]
+    references = []
+    for name, span in zip(J.features.columns.names, J.features.columns.spans, strict=True):
+        levels = slice(first + span.start, first + span.stop)
+        raw = J.features.to_raw()(each)[:, levels] if len(span) > 1 and first else None
+        # Where the other levels move together, it is the reference that stands apart from them.
+        if raw is not None and moved[levels].all() and np.allclose(raw, raw[:, :1], 1e-6, 0):
+            references.append(f"{name}={J.features.columns.references[name]}")
+            moved[levels] = False
+    order = np.argsort(-shares, kind="stable")
+    return references + [names[j] for j in order if moved[j] and j >= first]

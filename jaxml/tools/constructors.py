@@ -115,6 +115,7 @@ def softmax(
     lam: ArrayLike = 0.0,
     l1: ArrayLike = 0.0,
     weights: ArrayLike | None = None,
+    offset: None = None,
     degree: int = 1,
     scale: str | None = None,
     intercept: bool = True,
@@ -132,6 +133,8 @@ def softmax(
     >>> jaxml.fit(J).predict([0, 4.5, 9]).tolist()
     ['a', 'b', 'c']
     """
+    if offset is not None:
+        raise ValueError("softmax takes no offset: added to every class's z, it would cancel out")
     return build(
         SOFTMAX,
         X,

@@ -16,13 +16,14 @@ from jaxml.columns.features import times
 from jaxml.objective.batch import Batch
 from jaxml.results.statuses import CONVERGED, DIVERGED, SEPARATED, SLOW
 from jaxml.runtime import devices, plan, progress, threads
-from jaxml.solvers import matrix_free, quick, wide, working_set
+from jaxml.solvers import matrix_free, quick, ties, wide, working_set
 from jaxml.tools.ways import dense, products, wide_rows
 from jaxml.tools.ways.outcomes import Ending, Minima, Trail
 
 
 class _Way(Enum):
     QUICK = auto()
+    IN_TURN = auto()  # the quick way for each fit, from the one before: its Hessians are slow
     WORKING_SET = auto()  # the lasso on many terms
     PRODUCTS = auto()  # many sparse terms, or many classes
     WIDE = auto()  # far more terms than rows
@@ -32,11 +33,18 @@ def _way_for(batch: Batch) -> _Way:
     rows, l1 = batch.rows, batch.penalty.l1
     if l1 is not None and l1.any():
         is_large = batch.needs_products or plan.worth_a_working_set(batch.terms, batch.columns)
-        return _Way.WORKING_SET if is_large else _Way.QUICK
+        if is_large:
+            return _Way.WORKING_SET
     is_plain = l1 is None and not rows.is_sparse and devices.mesh_of(rows.place) is None
     if is_plain and plan.is_wide(rows.length, rows.terms):
         return _Way.WIDE
-    return _Way.PRODUCTS if batch.needs_products else _Way.QUICK
+    if batch.needs_products:
+        return _Way.PRODUCTS
+    is_exact = not (batch.family.is_quadratic or rows.is_stacked or quick.takes_shortcut(batch))
+    is_path = batch.shape[1] > 1 and batch.family.is_convex and rows.is_on_host
+    if is_exact and is_path and plan.worth_taking_turns(rows.length, batch.size):
+        return _Way.IN_TURN
+    return _Way.QUICK
 
 
 def solve_one(batch: Batch, start: np.ndarray | None = None, trail: Trail | None = None) -> Ending:
@@ -49,6 +57,8 @@ def solve_one(batch: Batch, start: np.ndarray | None = None, trail: Trail | None
     u = start if span is None else times(batch.penalty.to_theta, start)
     ending = _solve_one(inside, u, trail)
     ending = ending._replace(dropped=inside.dropped(ending.beta))
+    if ending.status == CONVERGED and batch.penalty.l1.any():
+        ending = ending._replace(may_tie=ties.may_tie(inside, ending.by_hand.gradient))
     if span is None:
         return ending
     trail.out_of(span)
@@ -102,19 +112,28 @@ def _solve(batch: Batch, start: np.ndarray, go_on: bool) -> Minima:
             bar.update(int(minima.converged[piece].sum()))
         if not go_on and way in (_Way.QUICK, _Way.WIDE):
             return minima
-        for i, j in np.argwhere(~minima.converged):
+        latest = {}  # a set's minimum under the penalty before, which is close
+        for i, j in _strongest_first(batch, np.argwhere(~minima.converged)):
             one, own_start = batch.one(i, j), start[i : i + 1, j : j + 1]
             if way is _Way.QUICK:
                 ending = _go_on(one, own_start, Trail())
             elif way is _Way.WIDE:
                 ending = wide_rows.solve(one, own_start, Trail(), partial(spans.of, set_=i))
             else:
-                if j > 0 and minima.statuses[i, j - 1] == CONVERGED:
-                    own_start = minima.beta[i : i + 1, j - 1 : j]  # the penalty before is close
-                ending = _solve_one(one, own_start, Trail())
+                ending = _solve_one(one, latest.get(i, own_start), Trail())
+                if ending.status == CONVERGED:
+                    latest = {i: ending.beta}
             minima.record((i, j), ending)
             bar.update()
     return minima
+
+
+def _strongest_first(batch: Batch, fits: np.ndarray) -> list[list[int]]:
+    """Set by set, from the easiest penalty to the hardest."""
+    lam, l1 = batch.penalty.lam, batch.penalty.l1
+    return sorted(
+        fits.tolist(), key=lambda at: (at[0], -lam[*at].max(), 0 if l1 is None else -l1[*at].max())
+    )
 
 
 def _propose(batch: Batch, start: np.ndarray, on_move: quick.OnMove = None) -> np.ndarray:

@@ -90,11 +90,12 @@ def _theta(static: Any, rows: Any, mass: Array, penalty: Any, noise: Array, maps
         return jnp.linalg.solve(hessian + jnp.diag(is_held), v)
 
     u = jax.lax.custom_root(jax.grad(cost), minimum, lambda _, u: u, solve_linear)
-    beta = fixed.centred(times(span, u)[None, None])[0, 0]
+    u = fixed.centred(u[None, None])[0, 0]
+    beta = times(span, u)
     theta = to_theta(beta if to_intercept is None else with_centred_intercepts(beta, to_intercept))
     if penalty.l1 is None:
         return theta
-    return jnp.where((minimum == 0) & (each_class(penalty.l1[0, 0], u) > 0), 0, theta)
+    return jnp.where((u == 0) & (each_class(penalty.l1[0, 0], u) > 0), 0, theta)
 
 
 def _smooth_minimum(batch: Batch) -> _Minimum:

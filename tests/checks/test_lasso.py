@@ -54,6 +54,14 @@ def test_the_optimality_conditions_hold(path, model, traps, l1, seed):
         assert_optimal(model, X, y, l1, jaxml.fit(cost(model, X, y, l1=l1)).coefficients)
 
 
+def test_a_minimum_that_is_one_of_many_says_so():
+    X, y = sample("linear", 5000, 4)
+    assert jaxml.fit(jaxml.linear(X, y, l1=9)).note == ""
+    assert "not unique" in jaxml.fit(jaxml.linear(np.c_[X, -X[:, 0]], y, l1=9)).note
+    assert jaxml.fit(jaxml.linear(np.c_[X, X[:, 0] / 2], y, l1=9)).note == ""  # it costs more
+    assert jaxml.fit(jaxml.linear(np.c_[X, X[:, 0]], y, l1=9, lam=1)).note == ""
+
+
 def test_the_whole_path_is_that_of_least_angle_regression():
     X, y = load_diabetes(return_X_y=True)
     knots, _, expected = lars_path(X, y - y.mean(), method="lasso")

@@ -62,6 +62,8 @@ def test_a_level_with_no_counts_is_named():
     X = {"town": ["a", "a", "b", "b", "c", "c"]}
     with pytest.raises(jaxml.FitError, match="no counts at all.*'town=c'"):
         jaxml.fit(jaxml.poisson(X, [1, 2, 0, 3, 0, 0]))
+    with pytest.raises(jaxml.FitError, match="apart by 'town=a', so"):
+        jaxml.fit(jaxml.poisson(X, [0, 0, 0, 3, 1, 2]))
     with pytest.raises(jaxml.FitError, match="every count is zero"):
         jaxml.fit(jaxml.poisson(X, np.zeros(6), l1=1))
 

@@ -114,7 +114,23 @@ def test_a_fold_without_a_class_says_so():
         jaxml.cross_validate(jaxml.softmax(X, y), [1], folds=y)
 
 
+@pytest.mark.parametrize("classes", [2, 4])
+def test_the_lasso_sums_to_zero_as_far_as_it_can(classes):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(600, 3))
+    y = (X @ random.normal(size=(3, classes)) + random.gumbel(size=(600, classes))).argmax(1)
+    J = jaxml.softmax(X, y, l1=2)
+    found = jaxml.fit(J).coefficients
+    for column in found.T[1:]:  # a shift toward a sum of zero would take some class past zero
+        assert abs(column.sum()) < 1e-12 or (column == 0).any()
+    assert classes > 2 or abs(found.sum(0)).max() < 1e-12
+    with jax.enable_x64(True):
+        assert_allclose(jaxml.minimizer(J), found.ravel(), atol=1e-9)
+
+
 def test_targets_that_are_no_classes():
+    with pytest.raises(ValueError, match="cancel out"):
+        jaxml.softmax([1, 2], ["a", "b"], offset=[0, 1])
     with pytest.raises(ValueError, match="only one class"):
         jaxml.softmax([1, 2], ["a", "a"])
     with pytest.raises(ValueError, match="1,001 different values"):

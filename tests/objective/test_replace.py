@@ -23,7 +23,7 @@ def test_other_weights_and_targets_give_the_cost_built_with_them(model):
     for study in jaxml.cross_validate, jaxml.learning_curve:
         options = [[0.1, 10]] if study is jaxml.cross_validate else []
         assert_allclose(study(replaced, *options).held_out, study(built, *options).held_out)
-    assert_allclose(jaxml.standard_errors(replaced), jaxml.standard_errors(built))
+    assert_allclose(*(jaxml.standard_errors(J, weights="counts") for J in (replaced, built)))
 
 
 def test_the_scaling_stays_as_it_was():

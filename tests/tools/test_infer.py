@@ -208,7 +208,7 @@ def test_a_wide_table_needs_no_large_factorisation(lam, monkeypatch):
     counted = jaxml.linear(wide.repeat(2, 0), random.normal(size=24), lam=lam, weights=[20] * 24)
     with monkeypatch.context() as patch:
         patch.setattr(plan, "is_wide", lambda *_: False)
-        expected = jaxml.standard_errors(counted)
+        expected = jaxml.standard_errors(counted, weights="counts")
     robust = np.full(301, np.nan)
     if lam:
         x = sm.add_constant(wide)

@@ -256,7 +256,15 @@ def test_standard_errors_agree_with_statsmodels(model, robust):
     peer = (sm.OLS if model == "linear" else sm.Logit)(y.repeat(w), with_ones(X.repeat(w, 0)))
     expected = peer.fit(disp=0, cov_type="HC0" if robust else "nonrobust").bse
     J = cost(model, X, y, weights=w, scale="range")
-    assert_allclose(jaxml.standard_errors(J, robust=robust), expected, rtol=1e-7)
+    with pytest.warns(UserWarning, match="identical rows"):
+        assert_allclose(jaxml.standard_errors(J, robust=robust), expected, rtol=1e-7)
+
+
+def test_standard_errors_of_group_means():
+    X, y = load_diabetes(return_X_y=True)
+    w = 0.5 + np.arange(len(y)) % 7
+    found = jaxml.standard_errors(jaxml.linear(X, y, weights=w), weights="precision")
+    assert_allclose(found, sm.WLS(y, with_ones(X), w).fit().bse, rtol=1e-7)
 
 
 def test_penalised_standard_errors():

@@ -22,6 +22,7 @@ class Ending(NamedTuple):
     dropped: np.ndarray | None = None  # the entries of θ that the lasso holds at exactly zero
     untold: int = 0  # free directions that are not listed, since there are thousands
     is_free_a_sample: bool = False  # `free` is a random blend of them, and not a list
+    may_tie: bool = False  # the lasso's terms are collinear, so that other minima may exist
     was_quick: bool = False  # the quick way found it, on compressed rows if there were any
 
     def out_of(self, span: np.ndarray) -> "Ending":
