@@ -71,7 +71,7 @@ def fit(
     if model == "linear":
         return Job(ours, {"Ridge": ridge})
     peers = {solver: partial(scikit, solver) for solver in ("newton-cholesky", "lbfgs")}
-    if model == "softmax":
+    if model != "poisson":
         peers["newton-cg"] = partial(scikit, "newton-cg")
     if model in GLUM_FAMILIES and find_spec("glum"):
         peers["glum"] = glum
