@@ -17,7 +17,7 @@ from jaxml.checks.by_hand import ByHand
 from jaxml.objective.batch import Batch
 from jaxml.rows.block import Block, larger
 from jaxml.runtime import plan
-from jaxml.runtime.arrays import EPS, each_class
+from jaxml.runtime.arrays import each_class
 from jaxml.solvers import conjugate
 from jaxml.solvers.products import Common, Products, Whitening
 
@@ -50,8 +50,10 @@ def certify(batch: Batch, beta: np.ndarray, common: Common) -> Verdict:
     last = _search_for(probe, times)
     unfound = None
     if not np.linalg.norm(probe - last.x) <= UNFOUND:
-        unfound = white.to_beta(np.where(abs(probe - last.x) > 1e-9, probe - last.x, 0)).ravel()
-        if last.curvature < -1e-10 or not last.lengths or not _is_free(batch, unfound):
+        left = probe - last.x
+        is_free = _is_free(batch, white.to_beta(left).ravel())
+        unfound = white.to_beta(np.where(abs(left) > 1e-9, left, 0)).ravel()
+        if last.curvature < -1e-10 or not last.lengths or not is_free:
             return Verdict(is_minimum=False, by_hand=found, unfound=unfound)
     flattest = last.flattest / SAFETY
 
@@ -82,10 +84,12 @@ def _search_for(probe: np.ndarray, times: Callable[[np.ndarray], np.ndarray]) ->
 def _is_free(batch: Batch, direction: np.ndarray) -> bool:
     """Whether the direction changes no row and no penalty, but for the rounding in finding it."""
     along, penalty = direction[None, None], batch.penalty
-    moves, sizes = batch.rows.reduce(_largest_moves, along, fits=batch.columns, combine=larger)
+    moves, sizes = batch.rows.reduce(
+        _largest_move_and_size, along, fits=batch.columns, combine=larger
+    )
     theta = abs(penalty.theta(along))
     is_penalised = each_class(penalty.is_penalised, theta)
-    return moves <= EPS**0.45 * sizes and not (theta > 1e-7 * theta.max())[is_penalised].any()
+    return moves <= 1e-9 * sizes and not (theta > 1e-7 * theta.max())[is_penalised].any()
 
 
 def _reach(batch: Batch, white: Whitening) -> float:
@@ -94,7 +98,7 @@ def _reach(batch: Batch, white: Whitening) -> float:
     return min(batch.columns, 2) * float(batch.rows.reduce(_largest_size, lengths, combine=larger))
 
 
-def _largest_moves(block: Block, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _largest_move_and_size(block: Block, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (abs(block.times(direction)) * (block.w > 0)).max(), _largest_size(block, abs(direction))
 
 

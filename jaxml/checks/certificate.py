@@ -202,8 +202,7 @@ def _gradient_sizes(batch: Batch, beta: np.ndarray, share_of_z: float) -> np.nda
 
 def separates(batch: Batch, beta: np.ndarray, direction: np.ndarray) -> bool:
     """Whether the direction proves that one fit has no minimum: it moves no penalised θ, sets
-    no row back, and lets some row's loss fall for ever."""
-    direction = without_rounding(direction)
+    no row back, and lets some row's loss fall for ever. Its largest entry is 1."""
     penalty, as_batch = batch.penalty, direction[None, None]
     moved = abs(penalty.theta(as_batch)) > 1e-10 * penalty.absolute().theta(abs(as_batch))
     if (moved & each_class(penalty.is_penalised, moved)).any():
@@ -217,12 +216,6 @@ def separates(batch: Batch, beta: np.ndarray, direction: np.ndarray) -> bool:
     else:
         falling, set_back = rows.reduce(_count_moves, batch.family.loss, beta, direction, noise)
     return bool(falling > 0 and set_back == 0)
-
-
-def without_rounding(direction: np.ndarray) -> np.ndarray:
-    """The direction with a largest entry of 1, and zeros where it held only rounding."""
-    direction = direction / abs(direction).max()
-    return np.where(abs(direction) > 1e-13, direction, 0)
 
 
 def _is_minimum(batch: Batch, subset: Rows, claim: _Claim, typical_y: float) -> np.ndarray:

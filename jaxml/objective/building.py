@@ -189,7 +189,7 @@ def _padded_rows(
         w=replacements.pad(w, padded, 0.0),
         offset=None if offset is None else replacements.pad(offset, padded, offset[0]),
         length=len(y),
-        place=devices.host() if isinstance(x, Sparse) else place,
+        place=devices.HOST if isinstance(x, Sparse) else place,
         factors=factors,
     )
 

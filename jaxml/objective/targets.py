@@ -66,9 +66,11 @@ def _distinct(labels: np.ndarray) -> list[Any]:
     else:
         values = np.unique(labels)
         found = list(values) if values.dtype.kind in "Mm" else values.tolist()
-    if len(found) > plan.MOST_CLASSES:
+    is_a_quantity = len(found) > 20 and 2 * len(found) > len(labels)
+    if is_a_quantity or len(found) > plan.MOST_CLASSES:
         raise ValueError(
-            f"y has {len(found):,} different values, and softmax takes up to"
-            f" {plan.MOST_CLASSES:,} classes; for a quantity, use linear or poisson"
+            f"y has {len(found):,} different values in {len(labels):,} rows. softmax takes up to"
+            f" {plan.MOST_CLASSES:,} classes, with a few rows each; for a quantity, use linear or"
+            " poisson"
         )
     return found

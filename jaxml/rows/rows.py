@@ -124,7 +124,7 @@ class Rows:
         if self.is_local:
             return own
         leaves, structure = jax.tree.flatten(own)
-        everyones = hosts.gather(leaves, self.place)
+        everyones = hosts.gather([*map(np.asarray, leaves)], self.place)
         return functools.reduce(merge, [structure.unflatten(leaves) for leaves in everyones])
 
     def block(self, rows: slice | None = None) -> Block:

@@ -11,7 +11,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxml.runtime import hosts, plan
 
 Device: TypeAlias = Any  # jax.Device is a variable, not a type, to a type checker
-Place: TypeAlias = Mesh | Device | None  # None is JAX's default device at the time of a call
+Place: TypeAlias = Mesh | Device | str | None  # None is JAX's default device at the time of a call
+HOST = "cpu"  # the first device of that kind, which unlike a device can be pickled
 ROWS = "rows"  # the one axis of our meshes
 
 
@@ -43,11 +44,6 @@ def first_device(place: Place) -> Device:
 @cache
 def _first_of(backend: str | None) -> Device:
     return jax.local_devices(backend=backend)[0]
-
-
-def host() -> Device:
-    """The CPU that NumPy runs on."""
-    return _first_of("cpu")
 
 
 def is_host(place: Place) -> bool:

@@ -1,7 +1,7 @@
 """Every size at which jaxml changes its way of working, with the reason for it.
 
-None of them changes an answer: whatever path is taken, the certificate decides. Tests replace
-these functions to force each path on small data. A "number" is one float64.
+Whatever path is taken, the certificate decides, so none of them changes a minimum that is unique.
+Tests replace these functions to force each path on small data. A "number" is one float64.
 """
 
 import math

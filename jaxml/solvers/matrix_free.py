@@ -67,7 +67,7 @@ def candidates(batch: Batch, hints: list[np.ndarray]) -> Iterator[np.ndarray]:
 
 def _without_wobble(batch: Batch, hint: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     """The nearest direction that leaves alone the rows which the hint hardly moves."""
-    moves = per_row.compute(batch.rows, _moves, None, hint[None, None])
+    moves = per_row.compute(batch.rows, _sizes_of_moves, None, hint[None, None])
     stays = moves <= 0.01 * moves.max()
     inside = batch.keeping(allowed)
     rows = inside.rows.only(stays[0])
@@ -89,5 +89,5 @@ def _without_wobble(batch: Batch, hint: np.ndarray, allowed: np.ndarray) -> np.n
     return cleaned
 
 
-def _moves(block: Block, _: None, direction: np.ndarray) -> np.ndarray:
+def _sizes_of_moves(block: Block, _: None, direction: np.ndarray) -> np.ndarray:
     return np.where(block.w > 0, abs(block.times(direction)), 0).reshape(1, -1)

@@ -43,7 +43,10 @@ def why(J: Objective, ending: Ending) -> str:
         return BEYOND_ROUNDING if J.family.is_convex else NO_MINIMUM
     terms = _separating_terms(J, ending.separating)
     if not terms and J.classes:
-        held = "hold only one class" if len(J.classes) == 2 else "lack one of the classes"
+        held = "hold only one class"
+        if J.size > J.terms:
+            missing = J.classes[np.argmin(ending.separating[:: J.terms])]
+            held = f"of this fit lack the class {missing!r}"
         return (
             f"No minimum exists: the rows {held}, so J keeps falling as the intercept grows. No"
             " penalty helps; only rows of the missing class do."

@@ -28,7 +28,8 @@ def fit(J: Objective | Callable[[Any], Any], *, init: Any = None) -> Fit:
     θ ← θ − H⁻¹∇J, which needs no rate and no scaling.
 
     Raises FitError unless the certificate accepts the minimum. Where many θ are equally good, it
-    returns the smallest over centred, standardised terms, and the summary says so.
+    returns the smallest over centred, standardised terms, and the summary says so. Under the
+    lasso, or with over a thousand sparse terms, it returns one of them, and says that.
 
     >>> jaxml.fit(jaxml.linear([1, 2, 3], [3, 5, 7])).coefficients.round(9)
     array([1., 2.])

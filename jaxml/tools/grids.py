@@ -28,11 +28,14 @@ class Grid(NamedTuple):
     @classmethod
     def of(cls, J: Objective, lams: ArrayLike | None, penalty: str) -> "Grid":
         penalty = inputs.choice("penalty", penalty, ("l2", "l1"))
+        if penalty == "l2":
+            unit = J.replace(lam=1.0)
+        else:  # a term that J's own l1 spares, such as a treatment, stays spared
+            unit = J.replace(l1=1.0 if J.l1 is None else np.sign(J.l1))
         if lams is not None:
             values = inputs.grid("lams", lams, zero=True)
         else:
-            values = _default_lams(J) if penalty == "l2" else _default_l1s(J)
-        unit = J.replace(lam=1.0) if penalty == "l2" else J.replace(l1=1.0)
+            values = _default_lams(J) if penalty == "l2" else _default_l1s(unit)
         return cls(J=unit, penalty=penalty, values=values)
 
     def strengths(self) -> tuple[np.ndarray, np.ndarray | None]:
@@ -43,7 +46,12 @@ class Grid(NamedTuple):
         return np.tile(J.penalties, (len(self.values), 1)), np.outer(self.values, J.l1_penalties)
 
     def cost_at(self, value: float) -> Objective:
-        return self.J.replace(lam=value) if self.penalty == "l2" else self.J.replace(l1=value)
+        J = self.J
+        return (
+            J.replace(lam=value)
+            if J.l1 is None or self.penalty == "l2"
+            else J.replace(l1=value * J.l1)
+        )
 
 
 def _default_lams(J: Objective) -> np.ndarray:
@@ -60,24 +68,30 @@ def _default_lams(J: Objective) -> np.ndarray:
 def _default_l1s(J: Objective) -> np.ndarray:
     """From the smallest l1 that drops every term, down to one that the smallest term hardly feels.
     With more terms than rows it stops sooner, before the fit goes through every row."""
-    batch, first = J.replace(lam=0, l1=0).batch(), int(J.features.intercept)
-    beta = batch.zeros()
-    if J.features.intercept:
-        alone = minima.solve_one(batch.keeping(np.arange(1)))
-        if alone.status != CONVERGED:
-            cause = advice.why(J, alone.among(np.arange(1), J.terms))
-            raise FitError(f"{alone.status}: {cause}", alone.status)
-        beta[..., :: J.terms] = alone.beta
-    slopes = J.coordinates.to_basis.transposed(batch.evaluate(beta).gradient.ravel())
-    entering = np.sort(J.mass * abs(by_class(slopes, J.terms)[:, first:]), axis=None)[::-1]
-    highest = (1 + 1e-9) * entering[0] or 1.0
+    slopes = _slopes_with_all_dropped(J)
+    highest = (1 + 1e-9) * slopes.max() or 1.0
     least, most = _extreme_spreads(J, J.rows.sample(min(plan.GRID_SAMPLE, J.rows.length)))
     depth = 1e-4 if J.rows.length > J.terms else 1e-2
     lowest = highest * depth * max(least / most, 1e-6)
-    room = plan.MOST_LASSO_TERMS // 4
-    if J.rows.is_sparse and len(entering) > room:  # levels join nearly as they would alone
-        lowest = min(max(lowest, entering[room]), highest / 2)
+    if min(J.rows.length, len(slopes)) > plan.MOST_LASSO_TERMS:  # so that it could pass the limit
+        lowest = min(max(lowest, np.sort(slopes)[-plan.MOST_LASSO_TERMS // 2]), highest / 2)
     return np.geomspace(highest, lowest, L1_VALUES)
+
+
+def _slopes_with_all_dropped(J: Objective) -> np.ndarray:
+    """m·|∂J/∂θⱼ| for each entry that has an l1: the l1 below which it would be the first to join."""
+    batch, span = J.batch().over_theta()
+    assert batch.penalty.l1 is not None
+    is_spared, u = batch.penalty.l1[0, 0] == 0, batch.zeros()
+    if is_spared.any():
+        (spared,) = np.nonzero(is_spared)
+        alone = minima.solve_one(batch.without_l1().keeping(spared)).among(spared, J.terms)
+        if alone.status != CONVERGED:
+            cause = advice.why(J, alone if span is None else alone.out_of(span))
+            raise FitError(f"{alone.status}: {cause}", alone.status)
+        u = alone.beta
+    slopes = by_class(batch.evaluate(u).gradient.ravel(), J.terms) / batch.penalty.to_theta
+    return J.mass * abs(slopes[:, ~is_spared]).ravel()
 
 
 def _extreme_spreads(J: Objective, sample: Rows) -> np.ndarray:

@@ -109,6 +109,15 @@ def test_folds_learn_their_own_scaling():
     assert_allclose(found.errors, np.std(np.mean(losses, 1), ddof=1) / 3**0.5)
 
 
+def test_a_grid_leaves_a_spared_term_spared():
+    X, y = sample("linear", 200, 4)
+    J = jaxml.linear(X, y, l1=[0, 5, 5, 5])
+    path = jaxml.penalty_path(J, penalty="l1")
+    assert_allclose(path.coefficients[0], [*np.polyfit(X[:, 0], y, 1)[::-1], 0, 0, 0])
+    assert path.coefficients[1, 2:].any()
+    assert_allclose(jaxml.cross_validate(J, [1e4], penalty="l1").fit.theta, path.coefficients[0])
+
+
 def test_a_term_with_no_penalty_can_still_separate():
     X, y = sample("logistic", 60, 2)
     J = jaxml.logistic(np.c_[X, y * (np.arange(60) < 9)], y)

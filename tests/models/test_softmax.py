@@ -110,7 +110,7 @@ def test_it_is_separated_just_when_a_linear_program_says_so(path, rows, classes,
 
 def test_a_fold_without_a_class_says_so():
     X, y = datasets.load_iris(return_X_y=True)
-    with pytest.raises(jaxml.FitError, match="lack one of the classes"):
+    with pytest.raises(jaxml.FitError, match="lack the class 2"):
         jaxml.cross_validate(jaxml.softmax(X, y), [1], folds=y)
 
 
@@ -134,6 +134,8 @@ def test_targets_that_are_no_classes():
     with pytest.raises(ValueError, match="only one class"):
         jaxml.softmax([1, 2], ["a", "a"])
     with pytest.raises(ValueError, match="1,001 different values"):
-        jaxml.softmax(np.arange(1001), np.arange(1001) / 7)
+        jaxml.softmax(np.arange(5005), np.arange(5005) % 1001)
+    with pytest.raises(ValueError, match="300 different values in 300 rows"):
+        jaxml.softmax(np.arange(300), np.arange(300) / 7)
     with pytest.raises(ValueError, match="'d', not one of"):
         jaxml.softmax([1, 2, 3], ["a", "b", "c"]).replace(y=["a", "b", "d"])

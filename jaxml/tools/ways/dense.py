@@ -1,5 +1,7 @@
 """With exact Hessians on all rows, and then carefully: where every other way ends."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from jaxml.checks import by_hand, certificate
@@ -23,6 +25,16 @@ def certified(batch: Batch, beta: np.ndarray) -> Ending | None:
     if not verdict.is_minimum.all():
         return None
     return converged(batch, beta, verdict.by_hand, verdict.unused)
+
+
+def separated(batch: Batch, ending: Ending, directions: Iterable[np.ndarray]) -> Ending | None:
+    """The ending, if one of the directions proves that there is no minimum."""
+    for direction in directions:
+        direction = direction / abs(direction).max()
+        direction = np.where(abs(direction) > 1e-13, direction, 0)  # the rest is rounding
+        if certificate.separates(batch, ending.beta, direction):
+            return ending._replace(status=SEPARATED, separating=direction)
+    return None
 
 
 def go_on(batch: Batch, start: np.ndarray, trail: Trail, took_shortcut: bool) -> Ending:
@@ -49,8 +61,6 @@ def carefully(batch: Batch, start: np.ndarray, trail: Trail) -> Ending:
         ending = Ending(beta=beta, status=SLOW, by_hand=verdict.by_hand)
         if verdict.is_minimum.all():
             return ending._replace(status=CONVERGED, free=frame.free if frame.free.size else None)
-        for direction in separation.candidates(batch, beta, proposal.step):
-            if certificate.separates(batch, beta, direction):
-                direction = certificate.without_rounding(direction)
-                return ending._replace(status=SEPARATED, separating=direction)
+        if found := separated(batch, ending, separation.candidates(batch, beta, proposal.step)):
+            return found
     return ending or Ending(beta=start, status=DIVERGED, by_hand=by_hand.evaluate(batch, start))

@@ -35,7 +35,7 @@ class Ending(NamedTuple):
         )
 
     def among(self, kept: np.ndarray, terms: int) -> "Ending":
-        """The failure of a fit to the terms at `kept`, over all the terms."""
+        """The ending of a fit to the terms at `kept`, over all the terms."""
 
         def spread(entries: np.ndarray) -> np.ndarray:
             each = by_class(entries, len(kept))

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from jaxml.checks import by_hand, by_products, certificate
+from jaxml.checks import by_hand, by_products
 from jaxml.columns.features import by_class
 from jaxml.objective.batch import Batch
-from jaxml.results.statuses import CONVERGED, DIVERGED, SEPARATED, SLOW
+from jaxml.results.statuses import CONVERGED, DIVERGED, SLOW
 from jaxml.runtime import plan, threads
 from jaxml.solvers import matrix_free, quick
 from jaxml.solvers.products import Common
@@ -41,10 +41,9 @@ def solve(batch: Batch, start: np.ndarray, trail: Trail) -> Ending:
                 free = None if verdict.unfound is None else by_class(verdict.unfound, batch.terms).T
                 return ending._replace(status=CONVERGED, free=free, is_free_a_sample=True)
             hints = [state.step, beta, *([] if verdict.unfound is None else [verdict.unfound])]
-            for direction in matrix_free.candidates(large, [hint.ravel() for hint in hints]):
-                if certificate.separates(large, beta, direction):
-                    direction = certificate.without_rounding(direction)
-                    return ending._replace(status=SEPARATED, separating=direction)
+            directions = matrix_free.candidates(large, [hint.ravel() for hint in hints])
+            if found := dense.separated(large, ending, directions):
+                return found
             if plan.can_factorise(batch.rows.length, batch.size) and number > 0:
                 return dense.go_on(batch, start, trail, took_shortcut=True)
     assert ending is not None

@@ -69,7 +69,7 @@ def _in_span(batch: Batch, span: np.ndarray, start: np.ndarray, trail: Trail) ->
     ending = ending.out_of(span)
     found = by_hand.evaluate(batch, ending.beta)
     if ending.separating is not None:
-        holds = certificate.separates(batch, ending.beta, ending.separating)
+        holds = dense.separated(batch, ending, [ending.separating]) is not None
     else:
         holds = ending.status == CONVERGED and certificate.has_no_slope(
             batch, ending.beta, found.gradient

@@ -1,5 +1,7 @@
 """Sparse rows and many levels give what the same table gives written out."""
 
+import pickle
+
 import jax
 import numpy as np
 import optax
@@ -62,6 +64,7 @@ def test_exact_tools(both_ways, model, options):
 
     def job():
         J = getattr(jaxml, model)(X, y, weights=np.arange(ROWS) % 5, **options)
+        J = pickle.loads(pickle.dumps(J))
         fit, study = jaxml.fit(J), jaxml.cross_validate(J, [0.1, 10], folds=FOLD)
         groups = jaxml.fit_groups(J.replace(lam=1), FOLD).coefficients[..., 1:]
         return J.rows.is_sparse, fit.note, fit.decision(X), study.held_out, groups
@@ -96,7 +99,7 @@ def test_a_level_that_gives_the_answer_away(both_ways, model, shop):
     y = np.where(X.shop == shop, 0, y)
 
     def job():
-        with pytest.raises(jaxml.FitError, match="shop=") as caught:
+        with pytest.raises(jaxml.FitError, match=f"by 'shop={shop}'") as caught:
             jaxml.fit(getattr(jaxml, model)(X, y))
         return caught.value.status
 
