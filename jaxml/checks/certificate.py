@@ -73,7 +73,8 @@ def certify(batch: Batch, beta: np.ndarray, frame: Frame | None = None) -> Verdi
         is_minimum = is_minimum_in_frame(batch, beta, found.gradient, found.size, frame)
         return Verdict(is_minimum=is_minimum, unused=np.zeros(beta.shape, bool), by_hand=found)
 
-    if plan.worth_a_ridge_bound(batch.terms):
+    # For least squares the bound is seldom too loose, and a path would need many Hessians.
+    if plan.worth_a_ridge_bound(batch.terms) or (batch.family.is_quadratic and batch.shape[1] > 1):
         is_minimum = by_its_ridge(batch, beta, found)
         if is_minimum.all():
             return Verdict(is_minimum=is_minimum, unused=np.zeros(beta.shape, bool), by_hand=found)

@@ -134,12 +134,14 @@ def _by_hand(
     family, coordinates, penalty = J.family, J.coordinates, batch.penalty
     found = by_hand.evaluate(batch, beta) if known is None else known
     nudge = 1e-5 * coordinates.z_size(beta.ravel())  # rounding in z, where h − y is next to 0
-    if family.most_curvature is None:
+    if family.hand_loss is None:
         arguments = family.hand_slope, beta.ravel(), nudge
         sums, squares = batch.rows.on_host().reduce(_users_sums, *arguments)
         of_penalty = formulas.penalty_gradient(penalty.theta(beta), penalty.lam, penalty.mass)
         gradient = sums / batch.mass + penalty.to_beta(of_penalty)
         error = np.sqrt(squares / batch.mass.item())
+    elif family.most_curvature is None:  # h − y is then no larger than the parts of the loss
+        gradient, error = found.gradient, found.size.item() + abs(batch.rows.typical_y())
     else:  # a loss that is not negative has (h − y)² ≤ 2·curvature·loss
         gradient = found.gradient
         error = (

@@ -64,7 +64,7 @@ class Batch(NamedTuple):
     def sampling_terms(self) -> int:
         """The terms of a model with one z that would need as large a sample. Every row says
         something of every class, so this grows more slowly than β."""
-        return round(self.terms * self.columns**0.5)
+        return round(self.terms * self.columns**0.25)
 
     def zeros(self) -> np.ndarray:
         """β = 0 for every fit."""

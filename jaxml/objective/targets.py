@@ -51,11 +51,13 @@ def encoded(labels: np.ndarray, classes: Classes | None) -> np.ndarray:
     """Each row's class number. Targets that have no classes stay as they are."""
     if classes is None:
         return labels
-    numbers = np.full(len(labels), -1)
+    numbers, is_known = np.zeros(len(labels), np.int16), np.zeros(len(labels), bool)
     for number, label in enumerate(classes):
-        numbers[labels == label] = number
-    if numbers.min() < 0:
-        unknown = inputs.some_labels(labels[numbers < 0])[0]
+        is_label = np.asarray(labels == label, bool)
+        numbers += np.int16(number) * is_label
+        is_known |= is_label
+    if not is_known.all():
+        unknown = inputs.some_labels(labels[~is_known])[0]
         raise ValueError(f"y holds {unknown!r}, not one of J's classes {classes}")
     return numbers
 

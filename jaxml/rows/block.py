@@ -81,7 +81,7 @@ class Block(NamedTuple):
     def _gram_of_classes(self, factors: Array) -> Array:
         """One Gram matrix for each pair of classes, laid side by side."""
         classes, _, sets, variants, _ = factors.shape
-        first, second = np.triu_indices(classes)
+        first, second = _upper(classes)
         grams = self.gram(_as_variants(factors[first, second]))
         terms = grams.shape[-1]
         blocks = grams.reshape(sets, variants, len(first), terms, terms)[
@@ -135,7 +135,7 @@ def _product(per_fit: Array, matrix: Array) -> Array:
 
 def _pairs(x: Array) -> Array:
     """xᵢxⱼ for i ≤ j: (pairs, rows)."""
-    first, second = np.triu_indices(x.shape[1])
+    first, second = _upper(x.shape[1])
     if not isinstance(x, np.ndarray):
         return x.T[first] * x.T[second]
     columns, pairs = np.ascontiguousarray(x.T), np.empty((len(first), len(x)))
@@ -145,9 +145,15 @@ def _pairs(x: Array) -> Array:
 
 
 @lru_cache(8)
+def _upper(size: int) -> tuple[np.ndarray, ...]:
+    """Each i and j with i ≤ j."""
+    return np.triu_indices(size)
+
+
+@lru_cache(8)
 def _pair_numbers(size: int) -> np.ndarray:
     """Where each entry of a symmetric matrix stands in a list of those with i ≤ j."""
-    first, second = np.triu_indices(size)
+    first, second = _upper(size)
     numbers = np.zeros((size, size), int)
     numbers[first, second] = numbers[second, first] = np.arange(len(first))
     return numbers

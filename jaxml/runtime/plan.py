@@ -65,7 +65,7 @@ def loss_length(rows: int, numbers: int = 1) -> int:
     """How many rows the compiled loss takes at a time, if it holds that many numbers for each.
     Each length is one more program."""
     if numbers > 1:
-        return max(power_of_two_below(min(2 * LONGEST_LOSS // numbers, 2048)), 4)
+        return max(power_of_two_below(min(2 * LONGEST_LOSS // numbers, 4096)), 4)
     return 4096 if rows <= 16_384 else LONGEST_LOSS
 
 
@@ -107,7 +107,7 @@ def worth_copying(rows: int, terms: int) -> bool:
 def worth_holding_blas(rows: int, terms: int) -> bool:
     """Whether to hold BLAS to one thread. It leaves tiny products alone by itself, and shares a
     large Hessian's factorisation well."""
-    return rows * terms > NUMPY_BLOCK // 4 and terms <= 400
+    return rows * terms > NUMPY_BLOCK // 4 and terms <= 800
 
 
 def worth_pairing(terms: int, fits: int) -> bool:

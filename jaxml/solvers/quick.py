@@ -29,7 +29,7 @@ class Tolerances(NamedTuple):
 
 
 ONE_FIT = Tolerances(exact=1e-15, updated=1e-17)  # about ten digits of z, at least
-MANY_FITS = Tolerances(exact=1e-11, updated=1e-13)  # about eight
+MANY_FITS = Tolerances(exact=1e-9, updated=1e-13)  # about eight
 ANY_LOSS = Tolerances(exact=1e-20, updated=1e-17)  # its last step may be damped
 SAMPLE_TOLERANCE = 1e-4  # the sample's own minimum is further off than this
 
