@@ -118,7 +118,8 @@ def levels(m, n, counts, form="categories"):
         )
 
     peers = {"sparse newton-cg": partial(scikit, "newton-cg")}
-    peers |= {"glum": glum} if find_spec("glum") else {}
+    if find_spec("glum") and sum(counts) <= 10_000:  # it writes out the Hessian
+        peers["glum"] = glum
     peers |= {"sparse lbfgs": partial(scikit, "lbfgs")}
     return Job(lambda: jaxml.fit(jaxml.logistic(X, y, lam=1)).coefficients, peers)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxml.checks import by_hand, certificate
+from jaxml.checks import by_hand, certificate, moves
 from jaxml.checks.by_hand import ByHand
 from jaxml.objective.batch import Batch
 from jaxml.rows.block import Block, larger
@@ -66,7 +66,7 @@ def certify(batch: Batch, beta: np.ndarray, common: Common) -> Verdict:
     gain = np.vdot(gradient, solved.x) + solved.residual**2 / flattest
     is_minimum = solved.residual <= enough and gain <= allowed.item()
     if is_minimum and batch.family.can_run_off and solved.lengths:
-        is_minimum = certificate.moves_no_row(batch, beta, white.to_beta(solved.x)).item()
+        is_minimum = moves.are_small(batch, beta, white.to_beta(solved.x)).item()
     if unused.any():
         unfound = (0 if unfound is None else unfound) + unused.ravel() * abs(white.scale).max()
     return Verdict(is_minimum=bool(is_minimum), by_hand=found, unfound=unfound)
@@ -84,12 +84,12 @@ def _search_for(probe: np.ndarray, times: Callable[[np.ndarray], np.ndarray]) ->
 def _is_free(batch: Batch, direction: np.ndarray) -> bool:
     """Whether the direction changes no row and no penalty, but for the rounding in finding it."""
     along, penalty = direction[None, None], batch.penalty
-    moves, sizes = batch.rows.reduce(
+    move, size = batch.rows.reduce(
         _largest_move_and_size, along, fits=batch.columns, combine=larger
     )
     theta = abs(penalty.theta(along))
     is_penalised = each_class(penalty.is_penalised, theta)
-    return moves <= 1e-9 * sizes and not (theta > 1e-7 * theta.max())[is_penalised].any()
+    return move <= 1e-9 * size and not (theta > 1e-7 * theta.max())[is_penalised].any()
 
 
 def _reach(batch: Batch, white: Whitening) -> float:

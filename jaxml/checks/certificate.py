@@ -17,12 +17,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxml.checks import by_hand, by_ridge, corners
+from jaxml.checks import by_hand, by_ridge, corners, moves
 from jaxml.checks.by_hand import ByHand
 from jaxml.columns.features import by_class, times
 from jaxml.models.family import Loss
 from jaxml.objective.batch import Batch
-from jaxml.rows.block import Block, larger, over_classes
+from jaxml.rows.block import Block, over_classes
 from jaxml.rows.rows import Rows
 from jaxml.runtime import plan
 from jaxml.runtime.arrays import (
@@ -35,14 +35,11 @@ from jaxml.runtime.arrays import (
     plus_diagonal,
     solve,
 )
-from jaxml.solvers import rank, separation
+from jaxml.solvers import rank
 from jaxml.solvers.rank import Frame
 
 # Each limit is a power of the floats' spacing; the comments give it for float64.
 LEFT_TO_GAIN = 0.77  # 1e-12 of J
-MOST_MOVE = 0.32  # 1e-5 of 1 + |z|: far inside the ½ that the proof needs, wherever D > 0
-SATURATED = 750  # past this |z|, e⁻ᶻ is exactly zero, and a row need only stay out there
-MOST_ROUNDING = 0.2  # in a move of z, itself and not a power: the true move is then below ½
 LEAST_EIGENVALUE = 0.5  # 1e-8, of H at a unit diagonal: rounding in g is then of no account
 LEAST_IN_A_FRAME = 0.75  # 2e-12; there, rounding in g is measured instead
 
@@ -117,7 +114,7 @@ def by_its_ridge(batch: Batch, beta: np.ndarray, found: ByHand) -> np.ndarray:
     if not batch.is_plain_ridge:
         return np.zeros(batch.shape, bool)
     gain, move = by_ridge.left_to_gain(batch, beta, found)
-    stays = (move <= EPS**MOST_MOVE) | (not batch.family.can_run_off)
+    stays = (move <= EPS**moves.MOST_MOVE) | (not batch.family.can_run_off)
     return stays & (gain <= EPS**LEFT_TO_GAIN * found.size) & np.isfinite(found.size)
 
 
@@ -154,11 +151,7 @@ def is_minimum_in_frame(
     gain = xp.vecdot(gradient, step)
     is_minimum = is_whole & is_definite & (gain <= eps**LEFT_TO_GAIN * size + gain_by_rounding)
     if batch.family.can_run_off:
-        arguments = beta, span, step, step_by_rounding
-        excess = batch.rows.reduce(
-            _excess_move_in_frame, *arguments, fits=batch.width, combine=larger
-        )
-        is_minimum &= excess <= 0
+        is_minimum &= moves.are_small_in_frame(batch, beta, span, step, step_by_rounding)
     return is_minimum
 
 
@@ -201,24 +194,6 @@ def _gradient_sizes(batch: Batch, beta: np.ndarray, share_of_z: float) -> np.nda
     return sizes + penalty.to_beta(penalty.slope(abs(beta)))
 
 
-def separates(batch: Batch, beta: np.ndarray, direction: np.ndarray) -> bool:
-    """Whether the direction proves that one fit has no minimum: it moves no penalised θ, sets
-    no row back, and lets some row's loss fall for ever. Its largest entry is 1."""
-    penalty, as_batch = batch.penalty, direction[None, None]
-    moved = abs(penalty.theta(as_batch)) > 1e-10 * penalty.absolute().theta(abs(as_batch))
-    if (moved & each_class(penalty.is_penalised, moved)).any():
-        return False
-    rows, noise = (
-        batch.rows.on_host().for_products(),
-        each_class(batch.noise, direction) @ abs(direction),
-    )
-    if batch.columns > 1:
-        falling, set_back = rows.reduce(_count_leads, direction, noise, fits=batch.columns)
-    else:
-        falling, set_back = rows.reduce(_count_moves, batch.family.loss, beta, direction, noise)
-    return bool(falling > 0 and set_back == 0)
-
-
 def _is_minimum(batch: Batch, subset: Rows, claim: _Claim, typical_y: float) -> np.ndarray:
     """The three questions, for fits that are well conditioned over the terms as they are. The
     Hessian comes from the `subset` of the rows."""
@@ -229,7 +204,7 @@ def _is_minimum(batch: Batch, subset: Rows, claim: _Claim, typical_y: float) -> 
         is_definite & (xp.vecdot(claim.gradient, step) <= allowed) & xp.isfinite(claim.size)
     )
     if batch.family.can_run_off:
-        is_minimum &= moves_no_row(batch, beta, step)
+        is_minimum &= moves.are_small(batch, beta, step)
     return is_minimum
 
 
@@ -239,12 +214,6 @@ def allowed_gain(beta: Array, size: Array, curvatures: Array, typical_y: float) 
     # An exact fit's J is all rounding, but one stray row's rounding must not excuse the others.
     z_size = xp.vecdot(xp.sqrt(abs(curvatures)), abs(beta)).clip(max=1e3 * abs(typical_y))
     return eps**LEFT_TO_GAIN * size + (8 * eps * z_size) ** 2
-
-
-def moves_no_row(batch: Batch, beta: Array, step: Array) -> Array:
-    """The third question."""
-    rows = batch.rows.for_products()
-    return rows.reduce(_excess_move, beta, step, fits=batch.width, combine=larger) <= 0
 
 
 def _held_newton_step(batch: Batch, claim: _Claim) -> tuple[Array, Array, Array]:
@@ -325,48 +294,6 @@ def _rounding(block: Block, loss: Loss, beta: Array) -> tuple[Array, Array]:
     return in_z, absolute.sum_of_rows(block.w * abs(rows.slope))
 
 
-def _allowed_move(block: Block, beta: Array) -> Array:
-    z = block.z(beta)
-    sizes = abs(_against_likeliest(z, z))
-    return (1 + sizes) * namespace(beta).where(sizes > SATURATED, 1e-2, epsilon(beta) ** MOST_MOVE)
-
-
-def _against_likeliest(values: Array, z: Array) -> Array:
-    """With classes only differences count, so each is measured from the one with the largest z."""
-    if z.ndim < 4:
-        return values
-    return values - namespace(z).take_along_axis(values, z.argmax(0, keepdims=True), 0)
-
-
-def _moves(block: Block, beta: Array, moves: Array) -> Array:
-    return abs(moves if moves.ndim < 4 else _against_likeliest(moves, block.z(beta)))
-
-
-def _largest_excess(block: Block, excess: Array) -> Array:
-    return over_classes(namespace(excess).where(block.w > 0, excess, 0).clip(0)).max(-1)
-
-
-def _excess_move(block: Block, beta: Array, step: Array) -> Array:
-    """How far δ moves a row's z beyond what is allowed."""
-    moves = block.times(step)
-    if isinstance(moves, np.ndarray) and abs(moves).max() <= epsilon(beta) ** MOST_MOVE:
-        return np.zeros(beta.shape[:-1])  # whatever z is, which spares its product
-    return _largest_excess(block, _moves(block, beta, moves) - _allowed_move(block, beta))
-
-
-def _excess_move_in_frame(
-    block: Block, beta: Array, span: Array, step: Array, rounding: Array
-) -> Array:
-    """Likewise. Rounding may account for a move, but must itself stay inside the proof's ½."""
-    along, allowed = block.within(span), _allowed_move(block, beta)
-    by_rounding = along.absolute().times(rounding)
-    by_rounding += 8 * epsilon(beta) * block.absolute().z(abs(beta))
-    excess = _moves(block, beta, along.times(step)) - by_rounding - allowed
-    return _largest_excess(
-        block, namespace(beta).maximum(excess, by_rounding - MOST_ROUNDING - allowed)
-    )
-
-
 def _restless_rows(block: Block, loss: Loss, beta: Array, directions: Array) -> Array:
     """How many rows the directions move, other than those that rest at a loss of zero. A loss
     that only fades, as e⁻ᶻ does until it underflows, is tiny but not zero at |z| = 20."""
@@ -376,28 +303,3 @@ def _restless_rows(block: Block, loss: Loss, beta: Array, directions: Array) -> 
     here, at_twenty = loss.derivatives(xp.hstack([z, 20 * xp.sign(z)]), block.y, block.w).value[0]
     fades = (at_twenty > 0) & (at_twenty < 1e-6)
     return xp.sum((block.w.ravel() > 0) & is_moved & ((here != 0) | fades))
-
-
-def _count_leads(block: Block, direction: np.ndarray, noise: float) -> tuple[np.intp, np.intp]:
-    """`_count_moves` for classes."""
-    leads = separation.leads(block, direction)
-    entries = over_classes(block.absolute().times(1.0 * (direction != 0)[None, None])).ravel()
-    is_moved = (block.w.ravel() > 0) & (abs(leads) > 4 * noise + 1e-12 * (1 + entries))
-    return np.count_nonzero(is_moved & (leads > 0)), np.count_nonzero(is_moved & (leads < 0))
-
-
-def _count_moves(
-    block: Block, loss: Loss, beta: np.ndarray, direction: np.ndarray, noise: float
-) -> tuple[np.intp, np.intp]:
-    """The rows whose loss falls for ever along the direction, and those that it sets back."""
-    moves = block.times(direction).ravel()
-    rounding = 4 * noise + 1e-12 * (1 + block.absolute().times(1.0 * (direction != 0)).ravel())
-    is_moved = (block.w.ravel() > 0) & (abs(moves) > rounding)
-    fall = separation.fall_for_ever(block, loss, beta, moves)
-    # A hinge's loss falls too, but reaches its lowest. A row that runs off still slopes further on.
-    z = block.z(beta)
-    ahead = z + np.sign(moves) * 2 * abs(z).clip(5)
-    still_falls = loss.derivatives(ahead, block.y, block.w).slope.ravel() * moves < 0
-    return np.count_nonzero(is_moved & (fall > 0) & still_falls), np.count_nonzero(
-        is_moved & ~(fall >= 0)
-    )

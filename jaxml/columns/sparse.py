@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from jaxml.runtime import plan
+from jaxml.runtime.arrays import aligned_zeros
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -135,7 +136,7 @@ def basis(values: "csr_array", centre: np.ndarray | None, spread: np.ndarray) ->
         centre, spread = np.append(-1.0, centre), np.append(1.0, spread)
     room = values.nnz + rows * int(np.count_nonzero(centre))
     index_type = _index_type(room, len(centre))
-    data, indices = np.empty(room), np.empty(room, index_type)
+    data, indices = aligned_zeros(room), aligned_zeros(room, dtype=index_type)
     starts = np.zeros(rows + 1, index_type)
     for part in plan.even_slices(rows, plan.sparse_block_rows(rows, room)):
         block = values[part]

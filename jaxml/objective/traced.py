@@ -53,7 +53,8 @@ class TracedCost(NamedTuple):
     @property
     def numbers(self) -> int:
         """About how many one gradient holds at a time. Dense blocks shrink as runs are added."""
-        return self.work if isinstance(self.rows.x, Sparse) else 1024
+        x = self.rows.x
+        return 12 * self.loss.columns * x.shape[0] if isinstance(x, Sparse) else 1024
 
     @property
     def numbers_in_a_row(self) -> int:

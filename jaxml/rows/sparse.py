@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from jaxml.runtime.arrays import Array
+from jaxml.runtime import plan
+from jaxml.runtime.arrays import Array, aligned_zeros
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -67,9 +69,23 @@ class Sparse:
         """vᵀx for each row: (…, terms) to (…, rows)."""
         if self._is_on_host(vectors):
             return _applied(self._scipy(), vectors)
-        products = self.values * jnp.asarray(vectors)[..., self.columns]
-        sums = jnp.zeros((*vectors.shape[:-1], self.shape[0]), products.dtype)
-        return sums.at[..., self._row_of()].add(products, indices_are_sorted=True)  # pyright: ignore[reportReturnType]
+
+        entries = self.values, self.columns, self._row_of()
+
+        def add(sums: jax.Array, start: Any, length: int) -> jax.Array:
+            values, columns, rows = (lax.dynamic_slice_in_dim(a, start, length) for a in entries)
+            products = values * jnp.asarray(vectors)[..., columns]
+            return sums.at[..., rows].add(products, indices_are_sorted=True)
+
+        @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+        def add_stretch(number: jax.Array, sums: jax.Array) -> jax.Array:
+            return add(sums, number * plan.SPARSE_STRETCH, plan.SPARSE_STRETCH)
+
+        # In stretches that autodiff reads again, or each run would hold a number for every entry.
+        stretches, left = divmod(self.size, plan.SPARSE_STRETCH)
+        shape, dtype = (*vectors.shape[:-1], self.shape[0]), jnp.result_type(vectors, self.values)
+        sums = add(jnp.zeros(shape, dtype), self.size - left, left)
+        return lax.fori_loop(0, stretches, add_stretch, sums) if stretches else sums  # pyright: ignore[reportReturnType]
 
     def sum_of_rows(self, factors: np.ndarray) -> np.ndarray:
         """Σ factor·x: (…, rows) to (…, terms)."""
@@ -116,7 +132,9 @@ class Sparse:
         return self._scipy().toarray()
 
     def for_programs(self) -> "Sparse":
-        return replace(self, row_of=self._row_of())
+        row_of = aligned_zeros(self.size, dtype=np.int32)
+        row_of[:] = self._row_of()
+        return replace(self, row_of=row_of)
 
     def _is_on_host(self, other: object) -> bool:
         return isinstance(other, np.ndarray) and isinstance(self.values, np.ndarray)

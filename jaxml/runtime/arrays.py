@@ -53,9 +53,9 @@ def scattered(size: int) -> np.ndarray:
     return np.sin(1.0 + 2.4 * np.arange(size))
 
 
-def aligned_zeros(*shape: int) -> np.ndarray:
+def aligned_zeros(*shape: int, dtype: type = np.float64) -> np.ndarray:
     """Zeros on a 64-byte boundary, which JAX's CPU device uses in place instead of copying."""
     size = math.prod(shape)
-    memory = np.zeros(size + 8)
-    start = -memory.__array_interface__["data"][0] % 64 // 8
+    memory = np.zeros(size + 16, dtype)
+    start = -memory.__array_interface__["data"][0] % 64 // memory.itemsize
     return memory[start : start + size].reshape(shape)

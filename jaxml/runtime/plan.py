@@ -29,6 +29,7 @@ MOST_STACKED = 2**19  # numbers in the copied rows of one batch of groups
 LONGEST_LOSS = 2**15  # z in one call of the compiled loss
 STACKS_AT_ONCE = 32  # such batches under way together
 PILOT_SUBSETS = 24  # solved first, to give the many others a start
+SPARSE_STRETCH = 2**16  # entries that a compiled product takes at a time
 MOST_COMMON = 1024  # sparse terms that the preconditioner takes together
 GRID_SAMPLE = 4096  # rows, which give the default grid of λ its units
 POINTS_AT_ONCE = 128  # values of θ in one compiled evaluation of J

@@ -79,7 +79,7 @@ def _default_l1s(J: Objective) -> np.ndarray:
 
 
 def _slopes_with_all_dropped(J: Objective) -> np.ndarray:
-    """m·|∂J/∂θⱼ| for each entry that has an l1: the l1 below which it would be the first to join."""
+    """m·|∂J/∂θⱼ| for each entry that has an l1: below that l1 it would leave zero."""
     batch, span = J.batch().over_theta()
     assert batch.penalty.l1 is not None
     is_spared, u = batch.penalty.l1[0, 0] == 0, batch.zeros()

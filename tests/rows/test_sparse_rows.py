@@ -45,6 +45,7 @@ def both_ways(request, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(plan, "worth_keeping_sparse", lambda *_: True)
             patch.setattr(plan, "sparse_pass_rows", lambda *_: 128)
+            patch.setattr(plan, "SPARSE_STRETCH", 256)
             if request.param == "products":
                 patch.setattr(plan, "worth_products", lambda *_: True)
                 patch.setattr(plan, "can_factorise", lambda *_: False)

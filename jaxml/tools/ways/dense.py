@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from jaxml.checks import by_hand, certificate
+from jaxml.checks import by_hand, certificate, no_minimum
 from jaxml.checks.by_hand import ByHand
 from jaxml.columns.features import times
 from jaxml.objective.batch import Batch
@@ -32,7 +32,7 @@ def separated(batch: Batch, ending: Ending, directions: Iterable[np.ndarray]) ->
     for direction in directions:
         direction = direction / abs(direction).max()
         direction = np.where(abs(direction) > 1e-13, direction, 0)  # the rest is rounding
-        if certificate.separates(batch, ending.beta, direction):
+        if no_minimum.separates(batch, ending.beta, direction):
             return ending._replace(status=SEPARATED, separating=direction)
     return None
 
