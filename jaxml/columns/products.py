@@ -86,5 +86,6 @@ def _too_many(cause: str, columns: Columns) -> ValueError:
     return ValueError(
         f"{cause} on {len(columns.encoded)} columns gives too many terms to hold in memory."
         f" Products are written out in full, so their limits are {MAX_TERMS:,} terms, a term for"
-        f" each level included, and degree {MAX_DEGREE}"
+        f" each level included, and degree {MAX_DEGREE}. Beside many levels, give X a column for"
+        " each product instead"
     )

@@ -130,6 +130,12 @@ def two_processes(address, process):
         same(answers, core(model, frame, y, w, None, frame))
         print(*(answer.tobytes().hex()[-64:] for answer in answers))
 
+    labels = np.where(np.arange(len(y)) < 1500, y, 2 * y).astype(int).astype(str)
+    for build, target, offset in (jaxml.softmax, labels, None), (jaxml.poisson, y, X[:, 1]):
+        own = None if offset is None else offset[mine]
+        shared = jaxml.fit(build(X[mine], target[mine], offset=own, l1=2, mesh=mesh))
+        same([shared.theta], [jaxml.fit(build(X, target, offset=offset, l1=2)).theta])
+
     X, y = X[mine], y[mine]
     J, spoilt = jaxml.logistic(X, y, mesh=mesh), X * (np.nan if process else 1)
     for message, call in {

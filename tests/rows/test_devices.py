@@ -1,5 +1,6 @@
 """Several devices and several processes, all on this machine's CPU."""
 
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -63,15 +64,15 @@ def test_rows_cross_to_a_second_device_once_and_little_else_does():
 def test_every_program_lowers_for_cuda(monkeypatch):
     lowered, program = set(), programs.program
 
-    def lowering(function, *key, **options):
+    def lowering(function, shapes, options, *bound):
         def lower_and_call(*arguments):
             leaves, structure = jax.tree.flatten(arguments)
             if (function, structure) not in lowered:
                 lowered.add((function, structure))
-                shapes = [jax.ShapeDtypeStruct(jnp.shape(a), jnp.result_type(a)) for a in leaves]
-                for_cuda = jax.export.export(jax.jit(function), platforms=["cuda"])
-                for_cuda(*structure.unflatten(shapes))
-            return program(function, *key, **options)(*arguments)
+                types = [jax.ShapeDtypeStruct(jnp.shape(a), jnp.result_type(a)) for a in leaves]
+                for_cuda = jax.export.export(jax.jit(partial(function, *bound)), platforms=["cuda"])
+                for_cuda(*structure.unflatten(types))
+            return program(function, shapes, options, *bound)(*arguments)
 
         return lower_and_call
 
@@ -86,6 +87,9 @@ def test_every_program_lowers_for_cuda(monkeypatch):
             jaxml.standard_errors(J, robust=True)
             jaxml.sweep(J, [0.1], steps=2)
         jaxml.minimizer(J)
+        jaxml.fit(jaxml.poisson(X, y, offset=X[:, 0], l1=1))
+        many = jaxml.softmax(X, np.arange(64) % 3, l1=0.1)
+        jaxml.sweep(many, [0.1], steps=2)
         jaxml.fit(jaxml.custom(poisson, np.c_[X, X], y))  # collinear, so the careful way
         with pytest.raises(jaxml.FitError, match="separated"):
             jaxml.fit(jaxml.logistic(X, X[:, 0] > 0))
