@@ -88,12 +88,12 @@ class Loss:
         flat_y[:rows].reshape(shape)[...] = y
         flat[:, rows:] = 0
         is_small = plan.is_small_program(len(flat) * length)
-        program = programs.program(function, length, programs.options(is_small), self)
+        program = programs.program(function, (self, length), programs.options(is_small))
         if rows <= length:
-            found = map(np.asarray, program(flat_z, flat_y))
+            found = map(np.asarray, program(self, flat_z, flat_y))
         else:
             stretches = [slice(start, start + length) for start in range(0, rows, length)]
-            parts = [program(flat_z[..., some], flat_y[some]) for some in stretches]
+            parts = [program(self, flat_z[..., some], flat_y[some]) for some in stretches]
             found = (np.concatenate(same, axis=-1) for same in zip(*parts, strict=True))
         return [part[..., :rows].reshape(part.shape[:-1] + shape) for part in found]
 

@@ -29,13 +29,10 @@ def call(function: Callable[..., Result], *arguments: Any, tuned: bool = True) -
 
 
 @lru_cache(plan.MOST_PROGRAMS)
-def program(
-    function: Callable[..., Any], shapes: Hashable, options: Options, *bound: Hashable
-) -> Callable[..., Any]:
-    """The function's program for arguments of one kind, which `shapes` tells from other kinds.
-    Its first arguments may be `bound`, which spares each call the time to compare them."""
+def program(function: Callable[..., Any], shapes: Hashable, options: Options) -> Callable[..., Any]:
+    """The function's program for arguments of one kind, which `shapes` tells from other kinds."""
     # JAX drops a program when its function dies, so each gets a function of its own.
-    return jax.jit(partial(function, *bound), compiler_options=dict(options) or None)
+    return jax.jit(partial(function), compiler_options=dict(options) or None)
 
 
 @cache

@@ -1,6 +1,5 @@
 """Several devices and several processes, all on this machine's CPU."""
 
-from functools import partial
 from pathlib import Path
 
 import jax
@@ -64,15 +63,15 @@ def test_rows_cross_to_a_second_device_once_and_little_else_does():
 def test_every_program_lowers_for_cuda(monkeypatch):
     lowered, program = set(), programs.program
 
-    def lowering(function, shapes, options, *bound):
+    def lowering(function, shapes, options):
         def lower_and_call(*arguments):
             leaves, structure = jax.tree.flatten(arguments)
             if (function, structure) not in lowered:
                 lowered.add((function, structure))
                 types = [jax.ShapeDtypeStruct(jnp.shape(a), jnp.result_type(a)) for a in leaves]
-                for_cuda = jax.export.export(jax.jit(partial(function, *bound)), platforms=["cuda"])
+                for_cuda = jax.export.export(jax.jit(function), platforms=["cuda"])
                 for_cuda(*structure.unflatten(types))
-            return program(function, shapes, options, *bound)(*arguments)
+            return program(function, shapes, options)(*arguments)
 
         return lower_and_call
 
