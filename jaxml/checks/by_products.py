@@ -89,7 +89,7 @@ def _is_free(batch: Batch, direction: np.ndarray) -> bool:
     )
     theta = abs(penalty.theta(along))
     is_penalised = each_class(penalty.is_penalised, theta)
-    return move <= 1e-9 * size and not (theta > 1e-7 * theta.max())[is_penalised].any()
+    return bool(move <= 1e-9 * size) and not (theta > 1e-7 * theta.max())[is_penalised].any()
 
 
 def _reach(batch: Batch, white: Whitening) -> float:

@@ -132,19 +132,22 @@ class Batch(NamedTuple):
     @property
     def needs_products(self) -> bool:
         """Whether the Hessian is too large to be worth writing out."""
-        rows = self.rows
-        is_here = rows.is_on_host and rows.is_local and not rows.is_stacked
-        is_plain = is_here and rows.basis is None and self.penalty.to_theta.ndim == 1
-        return is_plain and plan.worth_products(self.terms, self.columns, rows.is_sparse)
+        is_large = plan.worth_products(self.terms, self.columns, self.rows.is_sparse)
+        return is_large and self._can_take_products
 
     @property
     def tries_products(self) -> bool:
         """Whether one dense fit should try them first, because its Hessians would take long."""
-        rows, family = self.rows, self.family
-        is_plain = rows.is_on_host and rows.is_local and not rows.is_stacked and rows.basis is None
-        is_plain = is_plain and self.penalty.to_theta.ndim == 1 and self.penalty.l1 is None
-        is_one = self.fits == 1 and self.compressed is None and family.is_convex
-        return is_plain and is_one and plan.worth_trying_products(rows.length, self.terms)
+        is_large = plan.worth_trying_products(self.rows.length, self.terms)
+        is_smooth = self.family.is_convex and self.penalty.l1 is None
+        is_one = self.fits == 1 and self.compressed is None
+        return is_large and is_smooth and is_one and self._can_take_products
+
+    @property
+    def _can_take_products(self) -> bool:
+        rows = self.rows
+        is_here = rows.is_on_host and rows.is_local and not rows.is_stacked
+        return is_here and rows.basis is None and self.penalty.to_theta.ndim == 1
 
     @property
     def is_plain_ridge(self) -> bool:
@@ -221,10 +224,8 @@ class Batch(NamedTuple):
         if to_theta.ndim == 1:
             return self, None
         xp = namespace(to_theta)
-        span, penalty = (
-            xp.linalg.inv(to_theta),
-            self.penalty._replace(to_theta=xp.ones_like(to_theta[0])),
-        )
+        span = xp.linalg.inv(to_theta)
+        penalty = self.penalty._replace(to_theta=xp.ones_like(to_theta[0]))  # with no rounding
         return self.within(span)._replace(penalty=penalty), span
 
     def dropped(self, beta: Array) -> Array:
@@ -251,7 +252,8 @@ class Batch(NamedTuple):
 def _guesses(block: Block, z_near: programs.Static) -> Array:
     """Σ w (z − offset), for the z that suits each row."""
     (function,) = z_near
-    return block.total(block._replace(y=function(block.y)).y_less_offset)  # pyright: ignore[reportCallIssue]
+    z = function(block.y)  # pyright: ignore[reportCallIssue]
+    return block.total(z if block.offset is None else z - block.offset)
 
 
 def _first_order(block: Block, loss: Loss, beta: Array, span: Array | None) -> tuple[Array, Array]:

@@ -25,6 +25,7 @@ ACCELERATOR_BLOCK = 2**27  # enough to keep a GPU busy
 
 MOST_PROGRAMS = 64  # kept compiled. Each holds memory maps, and Linux allows 65,530 in all.
 MOST_COUNTS = 2**23  # sets × rows in one batch of folds or draws, at a byte or so each
+MOST_AT_ONCE = 2**21  # coefficients in one batch of folds, unless one fold's path has more
 MOST_STACKED = 2**19  # numbers in the copied rows of one batch of groups
 LONGEST_LOSS = 2**15  # z in one call of the compiled loss
 STACKS_AT_ONCE = 32  # such batches under way together

@@ -27,11 +27,8 @@ class Common(NamedTuple):
     @classmethod
     def of(cls, batch: Batch) -> "Common":
         """The cosines only steer, so float32 will do, at twice the speed."""
-        rows = batch.rows
-        sample, terms = (
-            rows.sample(plan.common_sample(rows.length, rows.terms, rows.is_sparse)),
-            np.arange(rows.terms),
-        )
+        rows, terms = batch.rows, np.arange(batch.terms)
+        sample = rows.sample(plan.common_sample(rows.length, rows.terms, rows.is_sparse))
         if rows.is_sparse:
             terms = sample.common_terms(plan.MOST_COMMON)
             sample = sample.keeping(terms)

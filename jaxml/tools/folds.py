@@ -35,7 +35,8 @@ class Folds:
     ) -> Iterator[tuple[slice, Batch]]:
         """A few folds at a time, as sets without their own rows, and a variant for each λ."""
         length = self.J.rows.length
-        for folds in plan.even_slices(len(self.held), plan.folds_at_once(length)):
+        most = min(plan.folds_at_once(length), plan.MOST_AT_ONCE // (len(lam) * self.J.size))
+        for folds in plan.even_slices(len(self.held), most):
             counts = np.ones((folds.stop - folds.start, length), bool)
             for is_used, rows in zip(counts, self.held[folds], strict=True):
                 is_used[rows] = False

@@ -46,12 +46,9 @@ class Grid(NamedTuple):
         return np.tile(J.penalties, (len(self.values), 1)), np.outer(self.values, J.l1_penalties)
 
     def cost_at(self, value: float) -> Objective:
-        J = self.J
-        return (
-            J.replace(lam=value)
-            if J.l1 is None or self.penalty == "l2"
-            else J.replace(l1=value * J.l1)
-        )
+        if self.J.l1 is None or self.penalty == "l2":
+            return self.J.replace(lam=value)
+        return self.J.replace(l1=value * self.J.l1)
 
 
 def _default_lams(J: Objective) -> np.ndarray:
@@ -105,12 +102,11 @@ def _extreme_spreads(J: Objective, sample: Rows) -> np.ndarray:
 
 
 def _typical_curvature(J: Objective, sample: Rows) -> float:
-    """The mean d² loss / dz² of a loss that has no bound on it, at its fit with next to no
-    penalty. With one z that suits each y, no fit is needed."""
-    block = sample.keeping(np.arange(1)).block()
+    """The mean d² loss / dz² of a loss that has no bound on it, at its fit with no penalty.
+    Where the model knows a z that suits each y, no fit is needed."""
+    block = sample.block()
     if J.family.z_near is None:
-        beta = minima.solve_one(J.replace(lam=0, l1=0).batch()).beta
-        z = sample.block().z(beta)
+        z = block.z(minima.solve_one(J.replace(lam=0, l1=0).batch()).beta)
     else:
         z = J.family.z_near(block.y)
     curvatures = J.family.loss.derivatives(z, block.y, block.w).curvature

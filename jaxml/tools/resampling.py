@@ -33,25 +33,18 @@ class Collected:
         if self.check is None:
             self.check = studies.check_one(self.J, batch, found)
         positions = positions.reshape(batch.shape)
-        raw = np.where(
-            found.converged[..., None],
-            self.J.features.to_raw()(self.J.reported(found.beta)),
-            np.nan,
-        )
-        self.coefficients[positions], self.statuses[positions] = raw, found.statuses
+        raw = _raw(self.J, found.beta, found.dropped)
+        self.coefficients[positions] = np.where(found.converged[..., None], raw, np.nan)
+        self.statuses[positions] = found.statuses
         for at, ending in found.endings.items():
-            self.add_one(int(positions[at]), self.J, ending)
-        if found.dropped is not None:  # zero, not rounding
-            is_zero = found.dropped & found.converged[..., None]
-            self.coefficients[positions] = np.where(is_zero, 0, self.coefficients[positions])
+            dropped = None if found.dropped is None else found.dropped[at]
+            self.add_one(int(positions[at]), self.J, ending._replace(dropped=dropped))
 
     def add_one(self, position: int, own: Objective, ending: Ending) -> None:
         """One fit, over the basis of the cost `own`."""
         self.statuses[position] = ending.status
         if ending.status == CONVERGED:
-            raw = own.features.to_raw()(own.reported(ending.beta.ravel()))
-            if ending.dropped is not None:
-                raw[ending.dropped.ravel()] = 0
+            raw = _raw(own, ending.beta, ending.dropped).ravel()
             is_open = each_class(advice.unidentified(own, ending), raw)
             self.coefficients[position] = np.where(is_open, np.nan, raw)
         else:
@@ -80,3 +73,9 @@ class Collected:
             references=J.features.columns.references,
             note="\n".join(filter(None, notes)),
         )
+
+
+def _raw(J: Objective, beta: np.ndarray, dropped: np.ndarray | None) -> np.ndarray:
+    """The coefficients, with zero and not rounding for those that the lasso has `dropped`."""
+    raw = J.features.to_raw()(J.reported(beta))
+    return raw if dropped is None else np.where(dropped, 0, raw)

@@ -76,7 +76,9 @@ class Minima:
     def record(self, at: tuple[int, int], ending: Ending) -> None:
         self.beta[at], self.statuses[at] = ending.beta[0, 0], ending.status
         self.loss[at] = ending.by_hand.loss.item() if ending.status == CONVERGED else np.nan
-        self.endings[at] = ending
+        is_plain = ending.was_quick and ending.status == CONVERGED and ending.free is None
+        if not is_plain:  # each holds its own β and gradient, too much for a long path
+            self.endings[at] = ending
 
 
 class Trail(list[tuple[float, np.ndarray]]):
