@@ -62,9 +62,7 @@ class Batch(NamedTuple):
 
     @property
     def sampling_terms(self) -> int:
-        """The terms of a model with one z that would need as large a sample. Every row says
-        something of every class, so this grows more slowly than β."""
-        return round(self.terms * self.columns**0.25)
+        return plan.sampling_terms(self.terms, self.columns)
 
     def zeros(self) -> np.ndarray:
         """β = 0 for every fit."""
@@ -113,6 +111,14 @@ class Batch(NamedTuple):
             gradient = gradient + penalty.to_beta(self.penalty.slope(beta))
         return Evaluation(cost=cost, gradient=gradient, hessian=hessians)
 
+    def evaluate_centred(
+        self, beta: Array, *, hessian: bool = False, span: Array | None = None
+    ) -> Evaluation:
+        """`evaluate` for Newton's method. A damped step may shift all classes alike, and against
+        the curvature that `made_definite` adds, λ would take thousands of steps to undo that."""
+        unshifted = self.centred(beta) if self.penalty.l1 is None else beta
+        return self.evaluate(unshifted, hessian=hessian, span=span)
+
     def hessian(self, beta: Array, span: Array | None = None) -> Array:
         """The Hessians alone. For squared loss, one Gram matrix serves all of a set's variants."""
         penalty = self.penalty if span is None else self.penalty.within(span)
@@ -138,7 +144,7 @@ class Batch(NamedTuple):
     @property
     def tries_products(self) -> bool:
         """Whether one dense fit should try them first, because its Hessians would take long."""
-        is_large = plan.worth_trying_products(self.rows.length, self.terms)
+        is_large = plan.worth_trying_products(self.rows.length, self.terms, self.columns)
         is_smooth = self.family.is_convex and self.penalty.l1 is None
         is_one = self.fits == 1 and self.compressed is None
         return is_large and is_smooth and is_one and self._can_take_products

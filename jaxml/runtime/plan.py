@@ -117,6 +117,12 @@ def worth_pairing(terms: int, fits: int) -> bool:
     return terms <= 96 and 3 * fits >= 2 * terms
 
 
+def sampling_terms(terms: int, columns: int) -> int:
+    """The terms of a model with one z that would need as large a sample. Every row says
+    something of every class, so this grows more slowly than β."""
+    return round(terms * columns**0.25)
+
+
 def solver_sample(rows: int, terms: int) -> int | None:
     """How many rows give a rough minimum to start from; None if that saves no time."""
     count = max(32 * terms, rows // 128, 1024)
@@ -155,8 +161,12 @@ def worth_products(terms: int, columns: int, is_sparse: bool) -> bool:
     return terms * columns > (1000 if is_sparse else 4000) and (is_sparse or columns > 1)
 
 
-def worth_trying_products(rows: int, terms: int) -> bool:
-    """Whether one Gram matrix in float32, and some passes, beat a dense fit's exact Hessians."""
+def worth_trying_products(rows: int, terms: int, columns: int) -> bool:
+    """Whether one Gram matrix in float32, and some passes, beat a dense fit's exact Hessians.
+    Those take a Gram matrix for each pair of classes, which only a sample makes cheap."""
+    if columns > 1:
+        has_sample = solver_sample(rows, sampling_terms(terms, columns)) is not None
+        return terms * columns > 800 and not has_sample
     return 500 <= terms <= MOST_PARAMETERS and rows >= 2 * terms
 
 

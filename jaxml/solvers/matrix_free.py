@@ -45,7 +45,7 @@ def propose(batch: Batch, start: np.ndarray, on_move: quick.OnMove = None) -> np
     state = run(
         batch, start, Common.of(batch), steps=16, tolerance=tolerance, accuracy=0.1, on_move=on_move
     )
-    return np.where(state.metric > 0, state.answer, 0)
+    return batch.centred(np.where(state.metric > 0, state.answer, 0))
 
 
 def candidates(batch: Batch, hints: list[np.ndarray]) -> Iterator[np.ndarray]:

@@ -82,7 +82,7 @@ def with_hessians(
 ) -> Callable[[np.ndarray], Evaluation]:
     """The evaluation with exact Hessians, which for squared loss are taken only once."""
     if not batch.family.is_quadratic:
-        return lambda beta: batch.evaluate(beta, hessian=True, span=span)
+        return lambda beta: batch.evaluate_centred(beta, hessian=True, span=span)
     hessian = batch.hessian(batch.zeros(), span)
     return lambda beta: batch.evaluate(beta, span=span)._replace(hessian=hessian)
 
@@ -99,8 +99,8 @@ def _run_updated(
     batch: Batch, start: np.ndarray, hessian: np.ndarray, tolerance: float, on_move: OnMove = None
 ) -> State:
     """With exact gradients, and BFGS updates of the Hessian given."""
-    rule = rule_for(batch, start, tolerance)
-    return newton.run(batch.evaluate, newton.begin(start, hessian), rule, MOST_STEPS, on_move)
+    rule, state = rule_for(batch, start, tolerance), newton.begin(start, hessian)
+    return newton.run(batch.evaluate_centred, state, rule, MOST_STEPS, on_move)
 
 
 def tolerances(batch: Batch) -> Tolerances:

@@ -131,7 +131,7 @@ def _certified_newton(batch: Batch, is_minimum: Callable[[Array], Array]) -> Arr
     rule = quick.rule_for(batch, zeros, epsilon(zeros) ** 1.25)
 
     def step(run: _Run) -> _Run:
-        trial = batch.evaluate(run.state.trial, hessian=True)
+        trial = batch.evaluate_centred(run.state.trial, hessian=True)
         return run._replace(state=newton.advance(run.state, trial, rule), steps=run.steps + 1)
 
     def is_running(run: _Run) -> Array:
@@ -141,7 +141,7 @@ def _certified_newton(batch: Batch, is_minimum: Callable[[Array], Array]) -> Arr
         """Go on until Newton's method stops, and ask the certificate."""
         resumed = run.state._replace(running=np.ones((1, 1), bool))
         run = jax.lax.while_loop(is_running, step, run._replace(state=resumed))
-        is_certified = is_minimum(run.state.answer).all()
+        is_certified = is_minimum(batch.centred(run.state.answer)).all()
         return run._replace(proposals=run.proposals + 1, is_minimum=is_certified)
 
     def is_refused(run: _Run) -> Array:
@@ -150,4 +150,5 @@ def _certified_newton(batch: Batch, is_minimum: Callable[[Array], Array]) -> Arr
     start = newton.begin(zeros)
     first = _Run(state=start, steps=np.int32(0), proposals=np.int32(0), is_minimum=np.False_)
     last = jax.lax.while_loop(is_refused, propose, first)
-    return namespace(zeros).where(last.is_minimum, last.state.answer[0, 0], np.nan)
+    answer = batch.centred(last.state.answer)[0, 0]
+    return namespace(zeros).where(last.is_minimum, answer, np.nan)

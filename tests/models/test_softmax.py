@@ -18,6 +18,7 @@ from sklearn.linear_model import LogisticRegression
 import jaxml
 from jaxml import formulas
 from jaxml.models.softmax import SOFTMAX
+from jaxml.solvers import newton, quick
 
 
 @pytest.mark.parametrize(
@@ -139,3 +140,36 @@ def test_targets_that_are_no_classes():
         jaxml.softmax(np.arange(300), np.arange(300) / 7)
     with pytest.raises(ValueError, match="'d', not one of"):
         jaxml.softmax([1, 2, 3], ["a", "b", "c"]).replace(y=["a", "b", "d"])
+
+
+def many_classes(rows, terms, classes):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(rows, terms))
+    z = 2 * X @ random.normal(size=(terms, classes)) + random.gumbel(size=(rows, classes))
+    return X, z.argmax(1)
+
+
+@pytest.mark.parametrize("path", ["exact", "sampled"])
+def test_a_damped_step_leaves_no_shift_for_the_ridge_to_undo(path, monkeypatch):
+    X, y = many_classes(3000, 5, 20)
+    runs, run = [], newton.run
+
+    def noted(*arguments):
+        runs.append(run(*arguments))
+        return runs[-1]
+
+    monkeypatch.setattr(newton, "run", noted)
+    with forced(path):
+        found = jaxml.fit(jaxml.softmax(X, y, lam=1))
+    assert all(state.settled.all() for state in runs)
+    theirs = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(X, y)
+    assert_allclose(found.coefficients[:, 1:], theirs.coef_, atol=1e-7)
+
+
+def test_many_classes_on_few_rows_take_no_hessian_but_the_certificates(monkeypatch):
+    X, y = many_classes(1500, 32, 26)
+    monkeypatch.setattr(quick, "propose", None)
+    monkeypatch.setattr(quick, "exactly", None)
+    found = jaxml.fit(jaxml.softmax(X, y, lam=1))
+    theirs = LogisticRegression(solver="newton-cg", tol=1e-12, max_iter=500).fit(X, y)
+    assert_allclose(found.coefficients[:, 1:], theirs.coef_, atol=1e-6)
