@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from jaxml.objective.objective import Objective
 from jaxml.results.studies import Validation
+from jaxml.runtime import threads
 from jaxml.runtime.precision import precise
 from jaxml.tools import advice, minima, studies
 from jaxml.tools.fit import fit_cost
@@ -34,7 +35,12 @@ def cross_validate(
     >>> jaxml.cross_validate(J, [0.1, 100], folds=3).best_lam
     0.1
     """
-    grid = Grid.of(studies.studied(J, "cross_validate"), lams, penalty)
+    J = studies.studied(J, "cross_validate")
+    with threads.blas_for(J.rows.length, J.size):
+        return _validate(Grid.of(J, lams, penalty), folds, seed)
+
+
+def _validate(grid: Grid, folds: Any, seed: int) -> Validation:
     J, lams, symbol = grid.J, grid.values, "λ" if grid.penalty == "l2" else "l1"
     if isinstance(folds, str) and folds == "loo" and J.family.is_quadratic:
         curve = leave_one_out(J, lams)
