@@ -11,8 +11,8 @@ from benchmarks.data import for_model, l1_grid
 from benchmarks.job import Job, coefficients
 
 
-def validation(m, n, count):
-    X, y = for_model("linear", m, n)
+def validation(m, n, count, correlation=0.9):
+    X, y = for_model("linear", m, n, correlation)
     alphas, fold = l1_grid(X, y, count), np.arange(m) % 5
 
     def ours():

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import feature_selection, linear_model, model_selection
 
 import jaxml
-from benchmarks.data import synthetic
+from benchmarks.data import for_model, synthetic
 from benchmarks.job import Job, coefficients, cost
 
 
@@ -35,6 +35,24 @@ def validation(model, m, n, count, folds=5):
         return Job(ours, {"RidgeCV": ridge})
     solvers = "newton-cholesky", "lbfgs"
     return Job(ours, {f"LogisticRegressionCV ({s})": partial(logistic, s) for s in solvers})
+
+
+def softmax_validation(m, n, count):
+    X, y = for_model("softmax", m, n)
+    lams, fold = np.geomspace(1e3, 1e-2, count), np.arange(m) % 5
+
+    def scikit(solver, tol):
+        split = model_selection.PredefinedSplit(fold)
+        options = dict(cv=split, scoring="neg_log_loss", solver=solver, tol=tol, max_iter=1000)
+        peer = linear_model.LogisticRegressionCV(Cs=1 / lams, **options).fit(X, y)
+        scores = peer.scores_[1] if isinstance(peer.scores_, dict) else peer.scores_
+        return -scores.reshape(5, -1).mean(0)
+
+    solvers = "newton-cg", "newton-cholesky"
+    return Job(
+        lambda: jaxml.cross_validate(jaxml.softmax(X, y), lams, folds=fold).held_out,
+        {f"LogisticRegressionCV ({s})": partial(scikit, s) for s in solvers},
+    )
 
 
 def groups(count, m, n):

@@ -263,7 +263,7 @@ def stacked_sets(length: int, terms: int) -> int:
 
 def stacked_length(rows: int) -> int:
     """What a group's rows are padded to, so that groups of like size are solved together."""
-    unit = max(power_of_two_below(rows) // 4, 16)
+    unit = max(power_of_two_below(rows) // 8, 16)
     return unit * math.ceil(rows / unit)
 
 
