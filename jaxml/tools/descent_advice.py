@@ -60,6 +60,11 @@ def _cure(descents: Descents, status: str) -> str:
         return "Use a lower rate."
     if descents.J is None:
         return "Take more steps."
+    if descents.J.family.has_counts:
+        return (
+            "Take more steps, or use fit for the minimum. A first step down eᶻ can overshoot far,\n"
+            "so try lower rates too, or an init whose intercept is the log of the mean rate."
+        )
     return "Take more steps, or use fit for the minimum."
 
 

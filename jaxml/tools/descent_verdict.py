@@ -33,7 +33,7 @@ def judge(descents: Descents, settings: Settings, history: History) -> Verdict:
         minimum=np.full(len(settings.rates), np.nan),
         is_separated=np.zeros(len(settings.rates), bool),
     )
-    if curves.is_convex:
+    if descents.bound is not None:
         _find_shared_minima(descents, settings, history, curves, floors)
     else:
         _find_local_minima(descents, settings, history, curves, floors)
@@ -93,7 +93,7 @@ def _curves(descents: Descents, settings: Settings, history: History) -> Curves:
         is_past_limit=is_past_limit,
         has_optimizer=descents.problem.optimizer is not None,
         has_batches=timetable.batch_size is not None,
-        is_convex=descents.bound is not None,
+        is_convex=J is not None and J.family.is_convex,
         ends_at_rest=timetable.ends_at_rest(),
     )
 
