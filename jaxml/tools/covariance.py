@@ -4,6 +4,7 @@ H is the Hessian of m·J at the minimum, and V the variance of its gradient ther
 implies, or what the rows show. Both are sums of derivatives from autodiff.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from jaxml.tools import row_variance
 from jaxml.tools.fit import fit_cost
 
 LEAST_CURVATURE = 1e-13  # an eigenvalue at a unit diagonal; below it there is only rounding
+CANCELLED = 1e-6  # of the classical error: a clustered one this small is only rounding
 PROBES = 3  # random free directions, which stand for the thousands of a wide table
 
 
@@ -114,7 +116,7 @@ def _spread(J: Objective, batch: Batch, beta: np.ndarray, sampling: Sampling) ->
 
     terms, classes = batch.terms, batch.columns
     unknown = np.hstack([bread.free, bread.to_basis(unknown).T.reshape(-1, terms).T])
-    return Spread(
+    spread = Spread(
         features=J.features,
         root=bread.to_basis(root) * np.sqrt(factor) if root.size else np.zeros((J.size, 1)),
         unknown=unknown,
@@ -125,6 +127,12 @@ def _spread(J: Objective, batch: Batch, beta: np.ndarray, sampling: Sampling) ->
         parameters=bread.parameters,
         dispersion=dispersion,
     )
+    if sampling.clusters is None or is_penalised or not J.family.implies_variance:
+        return spread
+    # Where each cluster has a term of its own, its residuals cancel, and show nothing of that term.
+    implied = replace(spread, root=bread.to_basis(bread.root) * np.sqrt(dispersion))
+    has_cancelled = spread.standard_errors() < CANCELLED * implied.standard_errors()
+    return replace(spread, is_unknown=spread.is_unknown | has_cancelled)
 
 
 def _shown(

@@ -159,7 +159,9 @@ def _note(J: Objective, fit: Fit, sampling: Sampling, spread: Spread) -> str:
         )
     if (spread.is_unknown & ~spread.is_free).any():
         cause = "rests on one row, which HC3 leaves out"
-        if sampling.errors != "HC3":
+        if sampling.errors == "clustered" and J.family.implies_variance:
+            cause = "is fixed by whole clusters, whose residuals cancel"
+        elif sampling.errors != "HC3":
             cause = "moves along a direction in which the loss does not curve"
         notes.append(f"A coefficient with a standard error of NaN {cause}.")
     if J.family.is_quadratic and fit.cost**0.5 <= EXACT_FIT * abs(J.rows.targets).max():
