@@ -46,7 +46,8 @@ class _Estimator(base.BaseEstimator):
 
 
 class _Regression(_Estimator):
-    """The options are those of `jaxml.linear`; `fit_` is the `Fit`, with its status and check."""
+    """The options are those of `jaxml.linear`, and `unseen` that of a model's `predict`. `fit_` is
+    the `Fit`, with its status and check."""
 
     def __init__(
         self,
@@ -57,6 +58,7 @@ class _Regression(_Estimator):
         reference: Mapping[Any, object] | None = None,
         interactions: Interactions | None = None,
         l1: ArrayLike = 0.0,
+        unseen: str = "error",
     ) -> None:
         self.lam = lam
         self.degree = degree
@@ -65,6 +67,7 @@ class _Regression(_Estimator):
         self.reference = reference
         self.interactions = interactions
         self.l1 = l1
+        self.unseen = unseen
 
     def _training_rows(self, X: Data, y: Data, weights: Data) -> tuple[Data, Data]:
         indexes.require_same_order(X=X, y=y, sample_weight=weights)  # before y loses its index
@@ -74,7 +77,9 @@ class _Regression(_Estimator):
         self, cost: Callable[..., "jaxml.Objective"], X: Data, y: Data, weights: Data
     ) -> tuple[np.ndarray, np.ndarray]:
         """The intercepts and the other coefficients, with a row for each z."""
-        self.fit_ = jaxml.fit(cost(X, y, weights=weights, **self.get_params()))
+        options = self.get_params()
+        inputs.choice("unseen", options.pop("unseen"), ("error", "average"))
+        self.fit_ = jaxml.fit(cost(X, y, weights=weights, **options))
         coefficients = np.atleast_2d(self.fit_.coefficients)
         if self.intercept:
             return coefficients[:, 0], coefficients[:, 1:]
@@ -82,7 +87,7 @@ class _Regression(_Estimator):
 
     def predict(self, X: Data) -> np.ndarray:
         X = _new_rows(self, X)
-        return self.fit_.predict(X)
+        return self.fit_.predict(X, unseen=self.unseen)
 
 
 class _Penalised(_Regression):
@@ -97,8 +102,9 @@ class _Penalised(_Regression):
         reference: Mapping[Any, object] | None = None,
         interactions: Interactions | None = None,
         l1: ArrayLike = 0.0,
+        unseen: str = "error",
     ) -> None:
-        super().__init__(lam, degree, scale, intercept, reference, interactions, l1)
+        super().__init__(lam, degree, scale, intercept, reference, interactions, l1, unseen)
 
 
 def _check_scored(X: Data, y: Data, weights: Data) -> None:
@@ -161,7 +167,7 @@ class LogisticRegression(base.ClassifierMixin, _Penalised):
 
     def decision_function(self, X: Data) -> np.ndarray:
         X = _new_rows(self, X)
-        return self.fit_.decision(X)
+        return self.fit_.decision(X, unseen=self.unseen)
 
     def predict_proba(self, X: Data) -> np.ndarray:
         return choices.probabilities(self.decision_function(X))

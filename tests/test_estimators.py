@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import cluster, datasets, linear_model
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -119,3 +119,15 @@ def test_a_default_one_hot_pipeline(levels):
         for last in (estimators.LogisticRegression(), peer)
     )
     assert_allclose(ours, theirs, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", REGRESSIONS)
+def test_a_frame_with_rare_levels_can_be_cross_validated(name):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"town": ["rare", *random.choice(["a", "b", "c"], 59)]})
+    y, kind = random.integers(2, size=60), getattr(estimators, name)
+    with pytest.raises(ValueError, match='unseen="average"'):
+        kind(lam=1).fit(X[1:], y[1:]).predict(X[:1])
+    found = cross_val_predict(kind(lam=1, unseen="average"), X, y, cv=KFold(3))
+    own = kind(lam=1).fit(X[20:], y[20:]).fit_
+    assert_allclose(found[:20], own.predict(X[:20], unseen="average"))

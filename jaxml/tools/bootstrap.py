@@ -1,5 +1,6 @@
 """`bootstrap`: fits to rows drawn with replacement."""
 
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,16 +9,27 @@ from jaxml.columns import inputs
 from jaxml.objective.objective import Objective
 from jaxml.results.statuses import CONVERGED
 from jaxml.results.studies import Fits
+from jaxml.rows.rows import Rows
 from jaxml.runtime import plan, progress
 from jaxml.runtime.precision import precise
 from jaxml.tools import minima, studies
 from jaxml.tools.resampling import Collected
 
+TAKEN_AS_COUNTS = (
+    'bootstrap takes each weight as that many identical rows; say weights="counts" if it is. For'
+    ' means of groups, or rates, that gives far too little spread: say weights="precision".'
+)
+
 
 @precise()
-def bootstrap(J: Objective, draws: int = 1000, *, seed: int = 0) -> Fits:
-    """Fits to `draws` resamples of m = Σw rows, drawn with replacement. J's scaling stays as it
-    is. `coefficients` is (draws, terms), with NaN for what a draw does not identify.
+def bootstrap(
+    J: Objective, draws: int = 1000, *, seed: int = 0, weights: str | None = None
+) -> Fits:
+    """Fits to `draws` resamples of the rows, drawn with replacement. J's scaling stays as it is.
+    `coefficients` is (draws, terms), with NaN for what a draw does not identify.
+
+    If J's `weights` are "counts", a draw takes Σw rows. If they are "precision", it takes as many
+    as J has, each with its weight. Unless that is said they are taken as counts, with a warning.
 
     >>> x = np.linspace(0, 1, 50)
     >>> jaxml.bootstrap(jaxml.linear(x, np.sin(9 * x)), 200).coefficients.shape
@@ -28,26 +40,35 @@ def bootstrap(J: Objective, draws: int = 1000, *, seed: int = 0) -> Fits:
         raise ValueError(
             f"draws={draws:,} would give more than {plan.MOST_COEFFICIENTS:,} coefficients"
         )
-    weights = J.rows.weights
-    inputs.counts("bootstrap", weights)
-    if J.mass > 2**53:
-        raise ValueError(f"weights add up to {J.mass:g} rows, too many for bootstrap to draw")
-    counts = _drawn_counts(weights, np.random.default_rng(inputs.whole("seed", seed, 0)))
+    random = np.random.default_rng(inputs.whole("seed", seed, 0))
+    repeats, drawable = _repeats_and_rows(J, weights)
+    counts = _drawn_counts(repeats, random)
 
     whole = minima.solve_one(J.batch().with_compression())
     start = whole.beta if whole.status == CONVERGED else None
-    once_each = J.rows.with_values(w=np.sign(J.rows.w))
     fits = Collected(J, draws)
     with progress.bar(draws, "draws") as bar:
-        for some in plan.even_slices(draws, plan.draws_at_once(len(weights))):
+        for some in plan.even_slices(draws, plan.draws_at_once(len(repeats))):
             positions = np.arange(some.start, some.stop)
-            rows = once_each.counted(np.array([next(counts) for _ in positions]))
-            mass = np.full((len(positions), 1), J.mass)
+            rows = drawable.counted(np.array([next(counts) for _ in positions]))
+            mass = rows.masses() if weights == "precision" else np.full((len(positions), 1), J.mass)
             batch = J.batch_on(rows, mass, np.tile(J.penalties, (len(positions), 1, 1)))
             found = minima.solve(batch, start)
             fits.add(positions, batch, found)
             bar.update(len(positions))
     return fits.result(None)
+
+
+def _repeats_and_rows(J: Objective, weights: str | None) -> tuple[np.ndarray, Rows]:
+    """How many times each row is there to be drawn, and the rows as each counts once drawn."""
+    if inputs.choice("weights", weights, (None, "counts", "precision")) == "precision":
+        return np.ones(J.rows.length), J.rows
+    inputs.counts("bootstrap", J.rows.weights)
+    if J.mass > 2**53:
+        raise ValueError(f"weights add up to {J.mass:g} rows, too many for bootstrap to draw")
+    if weights is None and (J.rows.weights != 1).any():
+        warnings.warn(TAKEN_AS_COUNTS, stacklevel=4)
+    return J.rows.weights, J.rows.with_values(w=np.sign(J.rows.w))
 
 
 def _drawn_counts(weights: np.ndarray, random: "np.random.Generator") -> Iterator[np.ndarray]:

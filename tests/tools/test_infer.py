@@ -412,3 +412,26 @@ def test_a_penalised_softmax_of_two_classes_is_logistic(kind):
     pair = jaxml.infer(jaxml.softmax(voters, VOTE, lam=20), **ours(kind, SURVEY.income))
     one = jaxml.infer(jaxml.logistic(voters, VOTE, lam=10), **ours(kind, SURVEY.income))
     assert_allclose(2 * pair.standard_errors, [one.standard_errors] * 2)
+
+
+@pytest.mark.parametrize("model", [jaxml.linear, jaxml.poisson])
+def test_a_clustered_error_that_is_zero_by_construction_is_nan(model):
+    firms = sm.datasets.grunfeld.load_pandas().data
+    found = jaxml.infer(model(firms[["firm"]], firms.invest), clusters=firms.firm)
+    assert np.isnan(found.standard_errors).all() and np.isnan(found.p_values).all()
+    assert np.isfinite(found.coefficients).all() and "whole clusters" in str(found)
+    beside = jaxml.infer(model(firms[["value", "firm"]], firms.invest), clusters=firms.firm)
+    assert np.isfinite(beside.standard_errors).all()
+
+
+def test_the_bootstrap_draws_whole_rows_whose_weights_are_precisions():
+    counties = sm.datasets.cancer.load_pandas().data
+    people, rates = counties.population, counties.cancer / counties.population
+    J = jaxml.poisson(np.log(people), rates, weights=people)
+    peer = sm.GLM(
+        counties.cancer, sm.add_constant(np.log(people)), sm.families.Poisson(), exposure=people
+    )
+    draws = jaxml.bootstrap(J, 1000, weights="precision").coefficients
+    assert_allclose(draws.std(0), peer.fit(cov_type="HC0").bse, rtol=0.15)
+    with pytest.warns(UserWarning, match='weights="precision"'):
+        jaxml.bootstrap(J, 2)
