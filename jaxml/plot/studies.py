@@ -37,7 +37,7 @@ def learning_curve(result: LearningCurve, *, ax: Axes | None = None) -> Axes:
 def path(result: Fits, *, chosen: float | None = None, ax: Axes | None = None) -> Axes:
     """Each coefficient but the intercept against the penalty, with a line at the `chosen` one.
 
-    Twelve are named: those that l1 drops last, or under λ the largest.
+    Twelve are named: the three largest, and those that l1 drops last, or under λ the next largest.
     """
     if not isinstance(result, Fits) or result.lams is None:
         raise ValueError("plot.path needs the result of jaxml.penalty_path")
@@ -49,6 +49,9 @@ def path(result: Fits, *, chosen: float | None = None, ax: Axes | None = None) -
     last_kept = np.max((sizes > 0) * lams[:, None], 0)
     ranked = np.lexsort([-sizes.max(0), -last_kept])
     ranked = ranked[sizes.max(0)[ranked] > 0]
+    is_named = np.isin(ranked, np.argsort(-sizes.max(0))[:3])  # the eye goes to these first
+    is_named[np.flatnonzero(~is_named)[: MOST_NAMED - is_named.sum()]] = True
+    ranked = np.concatenate([ranked[is_named], ranked[~is_named]])
 
     ax = canvas.axes(ax)
     ax.axhline(0, color="black", linewidth=0.8)
