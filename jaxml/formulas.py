@@ -65,6 +65,11 @@ def poisson_loss(z: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.exp(z) - y * z
 
 
+def least_poisson_loss(y: np.ndarray) -> np.ndarray:
+    """The loss where h = y."""
+    return y - y * np.log(np.where(y > 0, y, 1))
+
+
 def poisson_error(z: np.ndarray, y: np.ndarray) -> np.ndarray:
     """d loss / dz = h − y, with h = eᶻ."""
     return np.exp(z) - y

@@ -33,6 +33,14 @@ def reference_terms(features: Features) -> np.ndarray | None:
     return np.column_stack(added) if added else None
 
 
+def level_parts(features: Features) -> np.ndarray:
+    """For each term, the position of the one that has only its levels, of columns with three or
+    more: `town=east` for `area*town=east`, and the intercept for `area`."""
+    levels = {factor for span in features.columns.spans if len(span) > 1 for factor in span}
+    terms = features.terms
+    return np.array([terms[tuple(filter(levels.__contains__, term))] for term in terms])
+
+
 def term_groups(features: Features) -> list[list[int]]:
     """The positions of terms that go or stay together, as they differ only in their levels.
 

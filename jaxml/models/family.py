@@ -139,6 +139,7 @@ class Family:
     loss: Loss
     hand_loss: HandFormula | None = None  # from `formulas`; a user's loss has none
     hand_slope: HandFormula | None = None  # d loss / dz
+    least_loss: Callable[[np.ndarray], np.ndarray] | None = None  # for each y, unless it is 0
     hypothesis: Callable[[np.ndarray], np.ndarray] | None = None  # of a user's loss
     has_classes: bool = False  # y holds labels, which become 0, 1, …
     has_z_for_each_class: bool = False  # or else there are two, which share one z

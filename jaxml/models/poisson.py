@@ -14,6 +14,7 @@ POISSON = Family(
     loss=Loss(function=costs.poisson_loss, is_finite=False),
     hand_loss=formulas.poisson_loss,
     hand_slope=formulas.poisson_error,
+    least_loss=formulas.least_poisson_loss,
     has_counts=True,
     implies_variance=True,
     is_convex=True,

@@ -9,9 +9,9 @@ from jaxml.objective.objective import Objective
 from jaxml.results.studies import Validation
 from jaxml.runtime import threads
 from jaxml.runtime.precision import precise
-from jaxml.tools import advice, minima, studies
+from jaxml.tools import advice, minima, studies, unseen_levels
 from jaxml.tools.fit import fit_cost
-from jaxml.tools.folds import Folds, held_rows, none_fitted, worst
+from jaxml.tools.folds import Folds, head_starts, held_rows, none_fitted, worst
 from jaxml.tools.grids import Grid
 from jaxml.tools.leave_one_out import Curve, leave_one_out
 
@@ -82,16 +82,18 @@ def _by_folds(folds: Folds, grid: Grid) -> Curve:
         found = minima.solve(batch)
         if some.start == 0:
             studies.check_one(J, batch, found)
-        losses[some] = np.where(found.converged, folds.held_out(some, found.beta), np.nan)
+        beta = unseen_levels.averaged(J, batch, found.beta)
+        losses[some] = np.where(found.converged, folds.held_out(some, beta), np.nan)
         train += batch.mass[:, 0] @ found.loss
         statuses.append(found.statuses)
         failures |= found.failures()
     shares = folds.masses / J.mass
     held_out = shares @ losses
+    deviations = losses + head_starts(J, folds.held)[:, None] - held_out
     return Curve(
         train=train / (J.mass * (len(folds.held) - 1)),
         held_out=held_out,
-        errors=np.sqrt(shares @ (losses - held_out) ** 2 / (len(shares) - 1)),
+        errors=np.sqrt(shares @ deviations**2 / (len(shares) - 1)),
         statuses=worst(np.concatenate(statuses)),
         failures=failures,
         compressed=folds.compressed(),

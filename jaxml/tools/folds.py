@@ -78,6 +78,18 @@ class Folds:
         return np.array([triangle(*parts[:k], *parts[k + 1 :]) for k in range(len(parts))])
 
 
+def head_starts(J: Objective, subsets: list[np.ndarray]) -> np.ndarray:
+    """How much lower each subset's mean loss is than that of all rows, even for a perfect model.
+
+    For counts this varies far more than models differ, so add it back to compare subsets.
+    """
+    if J.family.least_loss is None:
+        return np.zeros(len(subsets))
+    least, w = J.family.least_loss(J.rows.targets), J.rows.weights
+    own = [np.average(least[rows], weights=w[rows]) for rows in subsets]
+    return np.average(least, weights=w) - np.array(own)
+
+
 def held_rows(J: Objective, folds: Any, seed: int) -> list[np.ndarray]:
     """The rows of each fold. Drawn folds are shuffled, and stratified for classes."""
     count, seed = J.rows.length, inputs.whole("seed", seed, 0)

@@ -11,8 +11,8 @@ from jaxml.objective.objective import Objective
 from jaxml.results.studies import LearningCurve
 from jaxml.runtime import plan
 from jaxml.runtime.precision import precise
-from jaxml.tools import studies
-from jaxml.tools.folds import Folds, held_rows, shuffled_classes, worst
+from jaxml.tools import studies, unseen_levels
+from jaxml.tools.folds import Folds, head_starts, held_rows, shuffled_classes, worst
 
 
 @precise()
@@ -41,10 +41,11 @@ def learning_curve(
         betas = np.zeros((len(subsets), J.size))
         for positions, batch, found in studies.solve_subsets(J, subsets, go_on=True):
             at = np.unravel_index(some.start * len(sizes) + positions, shape)
-            betas[positions] = found.beta[:, 0]
+            betas[positions] = unseen_levels.averaged(J, batch, found.beta)[:, 0]
             train[at], statuses[at] = found.loss[:, 0], found.statuses[:, 0]
             if check is None:
                 check = studies.check_one(J, batch, found)
+        train[some] += head_starts(J, subsets).reshape(len(orders), len(sizes))
         held_out[some] = scored.held_out(some, betas.reshape(len(orders), len(sizes), J.size))
     train = train.mean(0)
     return LearningCurve(

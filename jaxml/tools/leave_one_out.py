@@ -18,7 +18,7 @@ from jaxml.rows.rows import Rows
 from jaxml.runtime import plan, threads
 from jaxml.runtime.arrays import Array, namespace
 from jaxml.solvers import rank, wide
-from jaxml.tools import minima, studies
+from jaxml.tools import minima, studies, unseen_levels
 from jaxml.tools.ways.outcomes import Ending
 
 LEAST_SPARE = 1e-6  # below this, 1 − h has lost too many digits
@@ -132,9 +132,11 @@ def _held_out(J: Objective, lam: np.ndarray, beta: np.ndarray, leverages: _Lever
 def _refitted(J: Objective, lam: np.ndarray, row: int) -> np.ndarray:
     """w·loss of one row, for each λ, under the fit to all the others."""
     others = J.rows.counted(np.arange(J.rows.length)[None] != row)
-    found = minima.solve(J.batch_on(others, others.masses(), lam).with_compression(lam.shape[1]))
+    batch = J.batch_on(others, others.masses(), lam).with_compression(lam.shape[1])
+    found = minima.solve(batch)
+    beta = unseen_levels.averaged(J, batch, found.beta)
     itself = J.batch_on(J.rows.take(np.array([row])), np.ones((1, 1)), 0 * lam)
-    return np.where(found.converged, by_hand.mean_loss(itself, found.beta), np.nan)[0]
+    return np.where(found.converged, by_hand.mean_loss(itself, beta), np.nan)[0]
 
 
 def _closed_form(block: Block, beta: Array, leverages: _Leverages, least_spare: float) -> Array:

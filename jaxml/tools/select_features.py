@@ -11,9 +11,9 @@ from jaxml.objective.objective import Objective
 from jaxml.results.studies import Selection
 from jaxml.runtime import plan, progress
 from jaxml.runtime.precision import precise
-from jaxml.tools import minima, studies
+from jaxml.tools import minima, studies, unseen_levels
 from jaxml.tools.fit import fit_cost
-from jaxml.tools.folds import Folds, held_rows, none_fitted
+from jaxml.tools.folds import Folds, head_starts, held_rows, none_fitted
 from jaxml.tools.ways.outcomes import Ending, Minima
 
 SHORTLIST = 32  # drops tried in a round; the others lost in earlier rounds
@@ -47,7 +47,8 @@ def select_features(J: Objective, *, folds: Any = 5, seed: int = 0) -> Selection
 
     held_out = history @ shares
     best = np.nanargmin(held_out)
-    error = np.std(history[best], ddof=1) / np.sqrt(len(shares)) + 1e-20 * np.nanmax(abs(held_out))
+    spread = np.std(history[best] + head_starts(J, scored.held), ddof=1)
+    error = spread / np.sqrt(len(shares)) + 1e-20 * np.nanmax(abs(held_out))
     last = np.max(np.flatnonzero(held_out <= held_out[best] + error), initial=0)
     kept = ~np.isin(np.arange(J.terms), [term for group in groups[:last] for term in group])
     return Selection(
@@ -104,7 +105,8 @@ def _try(folds: Folds, lam: np.ndarray, candidates: np.ndarray) -> _Trial:
     for some, batch in folds.training(lam[None]):
         solve = _by_penalties if batch.penalty.is_diagonal else _in_spans
         found = solve(folds.J, batch, candidates)
-        losses.append(np.where(found.converged, folds.held_out(some, found.beta), np.nan))
+        beta = unseen_levels.averaged(folds.J, batch, found.beta, candidates)
+        losses.append(np.where(found.converged, folds.held_out(some, beta), np.nan))
         failure = failure or next(iter(found.failures().values()), None)
     return _Trial(losses=np.concatenate(losses), failure=failure)
 

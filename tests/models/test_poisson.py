@@ -90,3 +90,41 @@ def test_an_offset_in_least_squares_comes_off_y(size):
     for folds in 3, "loo":
         found, expected = (jaxml.cross_validate(c, [1, 1e4], folds=folds) for c in (J, plain))
         assert_allclose(found.held_out, expected.held_out, rtol=1e-7)
+
+
+def county_counts():
+    """Counts over very unequal populations, which depend on the first of three columns."""
+    people = sm.datasets.cancer.load_pandas().data.population.to_numpy()
+    random = np.random.default_rng(0)
+    X = random.normal(size=(len(people), 3))
+    return X, random.poisson(0.0036 * people * np.exp(0.3 * X[:, 0])), np.log(people)
+
+
+def test_folds_are_compared_by_their_deviance_and_not_by_the_size_of_their_counts():
+    X, y, offset = (part[:300] for part in county_counts())
+    J, fold = jaxml.poisson(X, y, offset=offset), np.arange(300) % 5
+    halves = []
+    for train in fold != np.arange(5)[:, None]:
+        peer = sm.GLM(y[train], with_ones(X[train]), sm.families.Poisson(), offset[train]).fit()
+        h = peer.predict(with_ones(X[~train]), offset=offset[~train])
+        halves.append(peer.family.deviance(y[~train], h) / 120)
+    errors = jaxml.cross_validate(J, [0], folds=fold).errors
+    assert_allclose(errors, np.std(halves, ddof=1) / 5**0.5, rtol=1e-6)
+    assert list(jaxml.select_features(J).kept) == [0]
+    curve = jaxml.learning_curve(J, [12, 30, 100])
+    assert (curve.held_out - curve.train > 0).all() and np.ptp(curve.train) < 0.5
+
+
+def test_plain_descent_on_counts_never_stalls():
+    visits = sm.datasets.randhie.load_pandas()
+    J = jaxml.poisson(visits.exog[:3000], visits.endog[:3000], scale="std")
+    assert set(jaxml.sweep(J, np.geomspace(0.01, 0.15, 14)).statuses) == {"slow", "converged"}
+
+
+def test_a_run_that_is_thrown_far_past_the_minimum_needs_a_lower_rate():
+    counties = sm.datasets.cancer.load_pandas().data
+    small, offset = {"small": counties.population <= 20_000}, np.log(counties.population)
+    J = jaxml.poisson(small, counties.cancer, offset=offset, scale="std")
+    run = jaxml.descend(J, 0.032, steps=200)
+    assert run.costs.max() > run.costs[0] > run.costs[-1]
+    assert run.status == "oscillating" and "lower rate" in str(run)

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from answers import MODELS, cost, newton, row_loss, sample, with_ones
 from numpy.testing import assert_allclose
+from paths import forced
 
 import jaxml
+from jaxml.tools.held_out import held_out
 
 ROWS, LAM = 150, 7.0
 TOWN = np.random.default_rng(0).choice(
@@ -88,3 +90,61 @@ def test_selection_drops_a_columns_levels_together_and_stops_asking_for_it(lam):
     assert found.sizes.tolist() == [6, 3, 2, 0] and "town=north, …, town=west" in str(found)
     without_town = {name: X[name] for name in ("area", "kind")}
     assert_allclose(found.fit.predict(without_town), found.fit.predict(X))
+
+
+def rare_towns(model):
+    """Three folds, each of which alone holds one town; the first of those is the reference."""
+    X, y = sample(model, ROWS, 1)
+    fold, town = np.arange(ROWS) % 3, TOWN.astype("U9")
+    for k, name in enumerate(["aside", "offside", "wayside"]):
+        town[np.flatnonzero(fold == k)[:16]] = name
+    return {"area": 3 + X[:, 0], "town": town}, y, fold
+
+
+@pytest.mark.parametrize("path", ["exact", "by products"])
+@pytest.mark.parametrize("model", MODELS)
+def test_with_no_penalty_an_unseen_level_gets_the_mean_effect(model, path):
+    X, y, fold = rare_towns(model)
+    losses = []
+    for k in range(3):
+        train, seen = fold != k, np.unique(X["town"][fold != k])
+        hot = 1.0 * (X["town"][:, None] == seen)
+        hot[~hot.any(1)] = 1 / len(seen)
+        terms = np.c_[X["area"], hot[:, 1:]]
+        z = with_ones(terms) @ newton(model, terms[train], y[train], 0)
+        losses.append(row_loss(model, z, y)[~train].mean())
+    for reference in "aside", "west":
+        with forced(path):
+            J = cost(model, X, y, reference={"town": reference})
+            found = jaxml.cross_validate(J, [0], folds=fold)
+        assert_allclose(found.held_out, np.mean(losses), rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"scale": "std"}, {"interactions": [("area", "town"), ("town", "kind")]}]
+)
+def test_no_held_out_loss_depends_on_the_reference(options):
+    X, y, fold = rare_towns("linear")
+    X["kind"] = np.random.default_rng(1).choice(["flat", "house", "hut"], ROWS)
+    if not options:
+        X["town"][-1] = "lone"
+    found = []
+    for town, kind in ("aside", "flat"), ("west", "hut"), ("wayside", "house"):
+        J = jaxml.linear(X, y, reference={"town": town, "kind": kind}, **options)
+        losses = [
+            jaxml.cross_validate(J, [0], folds=fold).held_out,
+            jaxml.cross_validate(J, [0], folds="loo").held_out,
+            jaxml.select_features(J, folds=fold).held_out,
+            jaxml.learning_curve(J, [100], folds=fold).held_out,
+            [held_out(J, fold).loss],
+        ]
+        found.append(np.concatenate(losses))
+    assert_allclose(found[1:], [found[0]] * 2, rtol=1e-7)
+
+
+def test_a_softmax_gives_an_unseen_level_what_a_slight_penalty_would():
+    X, _, fold = rare_towns("linear")
+    X["town"][X["town"] == "east"] = "west"  # too few rows to hold every class
+    J = jaxml.softmax(X, np.random.default_rng(2).integers(3, size=ROWS))
+    none, slight = jaxml.cross_validate(J, [0, 1e-7], folds=fold).held_out
+    assert_allclose(none, slight, rtol=1e-6)
