@@ -241,11 +241,13 @@ def test_one_huge_group_does_not_pad_the_others():
 def test_the_bootstrap_is_seeded_and_counts_weights_as_rows(count):
     X, y = sample("linear", 300)
     J = jaxml.linear(X, y, weights=np.full(300, count))
-    draws = jaxml.bootstrap(J, 1500).coefficients
+    draws = jaxml.bootstrap(J, 1500, weights="counts").coefficients
     peer = sm.OLS(y.repeat(count), with_ones(X.repeat(count, 0))).fit(cov_type="HC0")
     assert_allclose(draws.std(0), peer.bse, rtol=0.07)
-    assert_allclose(jaxml.bootstrap(J, 60).coefficients, draws[:60])
-    assert not np.allclose(jaxml.bootstrap(J, 60, seed=1).coefficients, draws[:60])
+    assert_allclose(jaxml.bootstrap(J, 60, weights="counts").coefficients, draws[:60])
+    assert not np.allclose(
+        jaxml.bootstrap(J, 60, weights="counts", seed=1).coefficients, draws[:60]
+    )
 
 
 @pytest.mark.parametrize("model", MODELS)
