@@ -45,6 +45,8 @@ def _cure(descents: Descents, status: str) -> str:
     timetable = descents.timetable
     if status == CONVERGED:
         return ""
+    if status == SEPARATED and descents.J is not None and descents.J.family.has_counts:
+        return "Some rows with no counts are set apart, so J has no minimum. Set lam above zero."
     if status == SEPARATED:
         return "The classes are separated, so J has no minimum. Set lam above zero."
     if status == STALLED:

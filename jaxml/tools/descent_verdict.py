@@ -33,7 +33,7 @@ def judge(descents: Descents, settings: Settings, history: History) -> Verdict:
         minimum=np.full(len(settings.rates), np.nan),
         is_separated=np.zeros(len(settings.rates), bool),
     )
-    if descents.bound is not None:
+    if curves.is_convex:
         _find_shared_minima(descents, settings, history, curves, floors)
     else:
         _find_local_minima(descents, settings, history, curves, floors)
@@ -74,7 +74,10 @@ def _curves(descents: Descents, settings: Settings, history: History) -> Curves:
     timetable, J, final = descents.timetable, descents.J, history.watched[:, -1]
     rounding = 8 * descents.starts.eps * abs(final)
     if J is not None:
-        rounding = rounding + _rounding(J, history.theta, final)
+        start, of_z = history.watched[:, 0], _rounding(J, history.theta, final)
+        at_start = _rounding(J, descents.starts.theta[settings.starts], start)
+        # A θ that has been thrown to 1e60 would make any J look like rounding.
+        rounding = rounding + np.where(final > start, np.minimum(of_z, at_start), of_z)
     is_past_limit = None
     if descents.stable_rate and timetable.batch_size is None and timetable.schedule is None:
         is_past_limit = np.zeros(len(final), bool)
@@ -117,9 +120,9 @@ def _find_shared_minima(
     """A convex cost has one minimum for all its runs. It is found only if a status needs it."""
     assert history.gradient is not None
     for variant, runs in _runs_of_each(descents, settings):
-        assert variant.bound is not None
+        stable_rate = None if variant.bound is None else variant.bound.stable_rate
         squared_slopes = np.sum(history.gradient[runs] ** 2, axis=1)
-        least_left = squared_slopes * (variant.bound.stable_rate or 0) / 4  # ‖∇J‖² / 2L
+        least_left = squared_slopes * (stable_rate or 0) / 4  # ‖∇J‖² / 2L
         is_close = least_left <= 2 * curves.blur[runs]
         # At the lasso's corners, a steep gradient does not show that much is left.
         if (

@@ -216,3 +216,12 @@ def test_a_long_run_shows_progress_on_a_terminal_and_stops_on_ctrl_c(monkeypatch
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         jaxml.sweep(jaxml.linear(*sample("linear")), **options)
+
+
+@pytest.mark.parametrize("model", ["logistic", "huber"])
+def test_a_vast_theta_does_not_make_a_vast_cost_count_as_rounding(model):
+    x, y = [0.0, 1, 0, 1, 2, 2, 3], [0, 1, 1, 0, 1, 1, 0]
+    J = jaxml.logistic(x, y) if model == "logistic" else jaxml.custom(optax.huber_loss, x, y)
+    found = jaxml.sweep(J, [0.3, 1e40], steps=2000)
+    assert found.statuses[0] == "converged" and found.best_rate == 0.3
+    assert found.statuses[1] in ("oscillating", "diverged")
