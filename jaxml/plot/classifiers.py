@@ -52,8 +52,8 @@ def roc_of(found: Predicted, ax: Axes | None) -> Axes:
     classes, present = _classes(found, "a ROC curve"), np.unique(found.y).tolist()
     if len(present) < 2:
         raise ValueError(f"a ROC curve needs two classes, but y holds only {classes[present[0]]!r}")
-    h, judged = choices.probabilities(found.z), [1] if len(classes) == 2 else present
-    points = {k: curves.roc(found.y == k, h[:, k]) for k in judged}
+    odds, judged = choices.log_odds(found.z), [1] if len(classes) == 2 else present
+    points = {k: curves.roc(found.y == k, odds[:, k]) for k in judged}
     named, heading = judged, None
     if len(judged) > MOST_NAMED:
         named = sorted(judged, key=lambda k: points[k].area)[: len(COLOURS)]

@@ -24,6 +24,19 @@ def class_numbers(classes: Sequence[Label], y: Data, rows: int) -> np.ndarray:
     return numbers
 
 
+def log_odds(z: np.ndarray) -> np.ndarray:
+    """Of each class against the rest: (m, classes). These still rank rows whose probabilities
+    have all rounded to 1."""
+    if z.ndim == 1:
+        return np.column_stack([-z, z])
+    is_top = np.arange(z.shape[1]) == z.argmax(1)[:, None]
+    below_top = z - z.max(1, keepdims=True)
+    powers = np.where(is_top, 0, np.exp(below_top))
+    of_others = below_top - np.log1p(powers.sum(1, keepdims=True) - powers)
+    of_top = -np.logaddexp.reduce(np.where(is_top, -np.inf, below_top), axis=1, keepdims=True)
+    return np.where(is_top, of_top, of_others)
+
+
 def probabilities(z: np.ndarray) -> np.ndarray:
     """Each class's probability, (m, classes), from a logistic z, (m,), or a softmax's."""
     if z.ndim == 1:

@@ -171,8 +171,8 @@ def _of_classes(
     shares = confusion.sum(1) / rows
     (present,) = np.nonzero(shares)
     loss = formulas.logistic_loss(z, actual) if z.ndim == 1 else formulas.softmax_loss(z.T, actual)
-    h = choices.probabilities(z)
-    areas = [curves.roc(actual == k, h[:, k]).area for k in ([1] if size == 2 else present)]
+    odds = choices.log_odds(z)
+    areas = [curves.roc(actual == k, odds[:, k]).area for k in ([1] if size == 2 else present)]
     return Scores(
         rows=rows,
         baseline=f"always predicts {classes[int(shares.argmax())]!r}, with the classes' shares"

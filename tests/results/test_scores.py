@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from statsmodels.stats.proportion import proportion_confint
 
 import jaxml
-from jaxml.results import curves
+from jaxml.results import choices, curves
 from jaxml.results.scores import scores_of
 
 CANCER = load_breast_cancer()
@@ -125,3 +125,20 @@ def test_calibration():
     assert_allclose([found.observed, found.predicted], expected)
     wilson = proportion_confint(found.observed * found.counts, found.counts, method="wilson")
     assert_allclose([found.lower, found.upper], wilson, atol=1e-12)
+
+
+def test_auc_ranks_rows_whose_probabilities_round_to_one():
+    X, y = load_breast_cancer(return_X_y=True)
+    for positive in 0, 1:
+        fit = jaxml.fit(jaxml.logistic(X[1::2], y[1::2], lam=1e-5, scale="std", positive=positive))
+        assert (fit.probability(X[::2]) == 1).sum() > 10
+        expected = metrics.roc_auc_score(y[::2] == positive, fit.decision(X[::2]))
+        assert_allclose(fit.evaluate(X[::2], y[::2]).auc, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+def test_log_odds_against_the_rest_keep_their_digits(size):
+    z = size * np.random.default_rng(0).normal(size=(50, 4))
+    z[0] = 3
+    rest = [np.logaddexp.reduce(np.delete(z, k, 1), axis=1) for k in range(4)]
+    assert_allclose(choices.log_odds(z), z - np.transpose(rest), rtol=1e-12, atol=1e-14)
