@@ -1,6 +1,7 @@
 """The covariance of a fit, kept over the centred basis, where it has all its digits."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,34 +18,54 @@ class Spread:
 
     features: Features
     root: np.ndarray  # (entries of β, any)
+    # A row or a cluster with a term of its own has residuals that cancel. A robust variance that
+    # is below the one from this root rests on such alone, and is only rounding.
+    faintest: np.ndarray | None
     unknown: np.ndarray  # (terms, any): those directions, for each class
     norms: np.ndarray  # (terms,): the usual size of each column of the basis
     is_free: np.ndarray  # the flat raw coefficients that the data do not identify
-    is_unknown: np.ndarray  # those, and any others that have no standard error
+    is_lost: np.ndarray  # those, and any others that move along `unknown`
     rows: int  # m
     parameters: int  # n: how many the rows and the penalty fix
     dispersion: float  # σ² for squared loss, at a weight of 1; otherwise 1
 
-    def _raw_root(self) -> np.ndarray:
-        raw = self.features.to_raw()(self.root.T).T
-        raw[self.is_unknown] = 0
+    @cached_property
+    def is_unknown(self) -> np.ndarray:
+        """The flat raw coefficients that have no standard error."""
+        if self.faintest is None:
+            return self.is_lost
+        errors, least = (_lengths(self._raw(root)) for root in (self.root, self.faintest))
+        return self.is_lost | (errors < least)
+
+    def _raw(self, root: np.ndarray) -> np.ndarray:
+        raw = self.features.to_raw()(root.T).T
+        raw[self.is_lost] = 0
         return raw
 
     def standard_errors(self) -> np.ndarray:
         """Of the flat raw coefficients."""
-        lengths = np.hypot.reduce(self._raw_root(), axis=1, initial=0)  # squares could overflow
-        return np.where(self.is_unknown, np.nan, lengths)
+        return np.where(self.is_unknown, np.nan, _lengths(self._raw(self.root)))
 
     def covariance(self) -> np.ndarray:
         """Of the flat raw coefficients."""
-        raw = self._raw_root()
+        raw = self._raw(self.root)
         return np.where(self.is_unknown | self.is_unknown[:, None], np.nan, raw @ raw.T)
 
     def moves_of_z(self, values: np.ndarray) -> np.ndarray:
         """For encoded rows, the root of z's covariance: (rows, classes, any). NaN where unknown."""
         x = self.features.expand(sparse.written_out(values))
-        by_class = self.root.reshape(len(self.root) // x.shape[1], x.shape[1], self.root.shape[1])
-        moves = (x @ by_class).swapaxes(0, 1)
+        moves = _moves(x, self.root)
+        if self.faintest is not None:
+            moves[_lengths(moves) < _lengths(_moves(x, self.faintest))] = np.nan
         slack = ROUNDING * (abs(x) + self.norms) + 4 * self.features.noise()
         moves[(abs(x @ self.unknown) > slack @ abs(self.unknown)).any(1)] = np.nan
         return moves
+
+
+def _moves(x: np.ndarray, root: np.ndarray) -> np.ndarray:
+    by_class = root.reshape(len(root) // x.shape[1], x.shape[1], root.shape[1])
+    return (x @ by_class).swapaxes(0, 1)
+
+
+def _lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.hypot.reduce(vectors, axis=-1, initial=0)  # squares could overflow

@@ -4,7 +4,6 @@ H is the Hessian of m·J at the minimum, and V the variance of its gradient ther
 implies, or what the rows show. Both are sums of derivatives from autodiff.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +24,7 @@ from jaxml.tools import row_variance
 from jaxml.tools.fit import fit_cost
 
 LEAST_CURVATURE = 1e-13  # an eigenvalue at a unit diagonal; below it there is only rounding
-CANCELLED = 1e-6  # of the classical error: a clustered one this small is only rounding
+CANCELLED = 1e-6  # of the error that the rows' pooled variance gives; a robust one is then rounding
 PROBES = 3  # random free directions, which stand for the thousands of a wide table
 
 
@@ -48,6 +47,12 @@ class Sampling(NamedTuple):
     def rows(self, J: Objective) -> int:
         """m."""
         return round(float(J.mass)) if self.are_counts else J.rows.length
+
+
+class _Shown(NamedTuple):
+    variance: np.ndarray  # V
+    of_rows: np.ndarray  # V as if every row were a cluster of its own
+    lone: np.ndarray  # the Hessian of any rows that HC3 cannot leave out
 
 
 class _Bread(NamedTuple):
@@ -101,7 +106,7 @@ def _spread(J: Objective, batch: Batch, beta: np.ndarray, sampling: Sampling) ->
     dispersion = 2 * bread.loss / spare if J.family.is_quadratic else 1.0
     inverse, is_penalised = bread.root @ bread.root.T, batch.penalty.has_ridge
 
-    unknown = bread.flat
+    unknown, faintest = bread.flat, None
     if sampling.errors == "classical":
         root = inverse @ _root(bread.curvature) if is_penalised else bread.root
         factor = dispersion
@@ -109,30 +114,28 @@ def _spread(J: Objective, batch: Batch, beta: np.ndarray, sampling: Sampling) ->
         gradients = row_variance.Gradients(
             loss=J.family.loss, beta=beta, span=bread.span, are_counts=np.array(sampling.are_counts)
         )
-        variance, lone = _shown(J.rows, gradients, sampling, inverse, rows, is_penalised)
-        root = inverse @ _root(variance)
+        shown = _shown(J.rows, gradients, sampling, inverse, rows, is_penalised)
+        root = inverse @ _root(shown.variance)
         factor = _small_sample_factor(sampling, rows, spare, is_penalised)
-        unknown = np.hstack([unknown, inverse @ _range(lone, len(inverse))])
+        unknown = np.hstack([unknown, inverse @ _range(shown.lone, len(inverse))])
+        if not is_penalised:
+            pooled = np.sum(inverse * shown.of_rows) / max(bread.parameters, 1)
+            faintest = CANCELLED * np.sqrt(pooled) * bread.to_basis(bread.root)
 
     terms, classes = batch.terms, batch.columns
     unknown = np.hstack([bread.free, bread.to_basis(unknown).T.reshape(-1, terms).T])
-    spread = Spread(
+    return Spread(
         features=J.features,
         root=bread.to_basis(root) * np.sqrt(factor) if root.size else np.zeros((J.size, 1)),
+        faintest=faintest,
         unknown=unknown,
         norms=J.coordinates.norms,
         is_free=np.tile(moved_terms(J.features, bread.free), classes),
-        is_unknown=np.tile(moved_terms(J.features, unknown), classes),
+        is_lost=np.tile(moved_terms(J.features, unknown), classes),
         rows=rows,
         parameters=bread.parameters,
         dispersion=dispersion,
     )
-    if sampling.clusters is None or is_penalised or not J.family.implies_variance:
-        return spread
-    # Where each cluster has a term of its own, its residuals cancel, and show nothing of that term.
-    implied = replace(spread, root=bread.to_basis(bread.root) * np.sqrt(dispersion))
-    has_cancelled = spread.standard_errors() < CANCELLED * implied.standard_errors()
-    return replace(spread, is_unknown=spread.is_unknown | has_cancelled)
 
 
 def _shown(
@@ -142,17 +145,16 @@ def _shown(
     inverse: np.ndarray,
     count: int,
     is_penalised: bool,
-) -> tuple[np.ndarray, np.ndarray]:
-    """V from the rows' gradients, and the Hessian of any rows that HC3 cannot leave out.
-
-    Under a penalty the gradients do not add up to zero, so they are centred.
-    """
-    if sampling.clusters is not None:
-        mean = row_variance.of_rows(rows, gradients).total / count if is_penalised else None
-        return row_variance.of_clusters(rows, gradients, sampling.clusters, mean), np.zeros(())
+) -> _Shown:
+    """V from the rows' gradients. Under a penalty they do not add up to zero, so are centred."""
     found = row_variance.of_rows(rows, gradients, inverse if sampling.errors == "HC3" else None)
-    centring = np.outer(found.total, found.total) / count if is_penalised else 0
-    return found.squares - centring, found.lone
+    if sampling.clusters is None:
+        centring = np.outer(found.total, found.total) / count if is_penalised else 0
+        variance = found.squares - centring
+    else:
+        mean = found.total / count if is_penalised else None
+        variance = row_variance.of_clusters(rows, gradients, sampling.clusters, mean)
+    return _Shown(variance=variance, of_rows=found.squares, lone=found.lone)
 
 
 def _small_sample_factor(sampling: Sampling, rows: int, spare: float, is_penalised: bool) -> float:
@@ -252,7 +254,7 @@ def _axes(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _root(matrix: np.ndarray, least: float = 0.0) -> np.ndarray:
     """R with R·Rᵀ = the matrix, but for any eigenvalues below `least`, which become zero."""
     sizes, axes = _axes(matrix)
-    return _scales(matrix) ** 2 * axes * np.sqrt(np.where(sizes > least, sizes, 0))
+    return np.diag(matrix).clip(0)[:, None] * axes * np.sqrt(np.where(sizes > least, sizes, 0))
 
 
 def _range(matrix: np.ndarray, size: int) -> np.ndarray:

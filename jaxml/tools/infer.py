@@ -157,13 +157,14 @@ def _note(J: Objective, fit: Fit, sampling: Sampling, spread: Spread) -> str:
         notes.append(
             "NaN: the data do not identify this coefficient (constant or collinear terms)."
         )
-    if (spread.is_unknown & ~spread.is_free).any():
+    if (spread.is_lost & ~spread.is_free).any():
         cause = "rests on one row, which HC3 leaves out"
-        if sampling.errors == "clustered" and J.family.implies_variance:
-            cause = "is fixed by whole clusters, whose residuals cancel"
-        elif sampling.errors != "HC3":
+        if sampling.errors != "HC3":
             cause = "moves along a direction in which the loss does not curve"
         notes.append(f"A coefficient with a standard error of NaN {cause}.")
+    if (spread.is_unknown & ~spread.is_lost).any():
+        units = "rows" if sampling.clusters is None else "whole clusters"
+        notes.append(f"A standard error is NaN where it rests on {units} with no residual left.")
     if J.family.is_quadratic and fit.cost**0.5 <= EXACT_FIT * abs(J.rows.targets).max():
         notes.append("The fit is exact, so these errors and p-values measure only rounding.")
     if J.classes and not sampling.are_counts and sampling.errors == "classical":

@@ -414,14 +414,27 @@ def test_a_penalised_softmax_of_two_classes_is_logistic(kind):
     assert_allclose(2 * pair.standard_errors, [one.standard_errors] * 2)
 
 
-@pytest.mark.parametrize("model", [jaxml.linear, jaxml.poisson])
-def test_a_clustered_error_that_is_zero_by_construction_is_nan(model):
+def squares(X, y):
+    return jaxml.custom(lambda z, y: (z - y) ** 2, X, y, hypothesis=lambda z: z)
+
+
+@pytest.mark.parametrize("unit", [1e-15, 1, 1e9])
+@pytest.mark.parametrize("model", [jaxml.linear, jaxml.poisson, squares])
+def test_a_clustered_error_that_is_zero_by_construction_is_nan(model, unit):
     firms = sm.datasets.grunfeld.load_pandas().data
-    found = jaxml.infer(model(firms[["firm"]], firms.invest), clusters=firms.firm)
+    found = jaxml.infer(model(firms[["firm"]], unit * firms.invest), clusters=firms.firm)
     assert np.isnan(found.standard_errors).all() and np.isnan(found.p_values).all()
     assert np.isfinite(found.coefficients).all() and "whole clusters" in str(found)
-    beside = jaxml.infer(model(firms[["value", "firm"]], firms.invest), clusters=firms.firm)
+    assert np.isnan(found.interval({"firm": ["IBM"]})).all()
+    beside = jaxml.infer(model(firms[["value", "firm"]], unit * firms.invest), clusters=firms.firm)
     assert np.isfinite(beside.standard_errors).all()
+
+
+@pytest.mark.parametrize("errors", ["HC0", "HC1"])
+def test_so_is_a_robust_error_that_rests_on_one_row(errors):
+    found = jaxml.infer(jaxml.linear({"g": list("abbbccc")}, [5, 1, 2, 3, 7, 8, 10]), errors=errors)
+    assert list(np.isnan(found.standard_errors)) == [True, False, False]
+    assert list(np.isnan(found.interval({"g": ["a", "b"]})[:, 0])) == [True, False]
 
 
 def test_the_bootstrap_draws_whole_rows_whose_weights_are_precisions():
