@@ -6,7 +6,9 @@ from jaxml.runtime.arrays import Array, namespace
 
 
 def _z_near(y: Array) -> Array:
-    return namespace(y).log(y + 0.5)  # the half keeps a count of zero finite
+    """Half a count keeps a zero finite. Rates, or rare events, need less than that."""
+    xp, mean = namespace(y), y.mean(-1, keepdims=True)
+    return xp.log(y + xp.where(mean > 0, mean.clip(max=0.5), 0.5))
 
 
 POISSON = Family(

@@ -128,3 +128,23 @@ def test_a_run_that_is_thrown_far_past_the_minimum_needs_a_lower_rate():
     run = jaxml.descend(J, 0.032, steps=200)
     assert run.costs.max() > run.costs[0] > run.costs[-1]
     assert run.status == "oscillating" and "lower rate" in str(run)
+
+
+@pytest.mark.parametrize("options", [{}, {"l1": 1}])
+def test_a_run_thrown_to_a_vast_theta_is_not_rounding_away_from_the_minimum(options):
+    J = jaxml.poisson([0, 1, 0, 1], [40, 50, 45, 55], **options)
+    found = jaxml.sweep(J, [0.015, 1], steps=2000)
+    assert list(found.statuses) == ["converged", "oscillating"] and found.best_rate == 0.015
+
+
+def test_every_steady_run_toward_a_level_with_no_counts_is_separated():
+    found = jaxml.sweep(jaxml.poisson([0, 0, 1, 1], [3, 5, 0, 0]), [0.001, 0.01])
+    assert list(found.statuses) == ["separated"] * 2 and "no counts" in str(found)
+
+
+def test_the_default_grid_follows_the_units_of_a_rate():
+    X, y, offset = county_counts()
+    usual, tiny = (
+        jaxml.cross_validate(jaxml.poisson(X, unit * y, offset=offset)).fit for unit in (1, 1e-12)
+    )
+    assert_allclose(tiny.coefficients[1:], usual.coefficients[1:], atol=2e-3)
