@@ -70,6 +70,7 @@ class Selection(_Study):
     held_out: np.ndarray  # before any drop, and after each
     sizes: np.ndarray  # how many terms are left then
     names: Sequence[str]
+    note: str = ""
 
     def _drops(self) -> list[list[str]]:
         """The names of the terms that went in each round, after a first round with none."""
@@ -94,6 +95,7 @@ class Selection(_Study):
             f"Kept {len(self.kept)} of {len(self.names)} terms: "
             + (", ".join(self.names[int(j)] for j in self.kept) or "the intercept alone"),
             Table.of(["terms", "after dropping", "held out", ""], rows),
+            self.note,
             footer(self.fit),
         ]
 

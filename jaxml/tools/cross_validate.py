@@ -82,7 +82,7 @@ def _by_folds(folds: Folds, grid: Grid) -> Curve:
         found = minima.solve(batch)
         if some.start == 0:
             studies.check_one(J, batch, found)
-        beta = unseen_levels.averaged(J, batch, found.beta)
+        beta = unseen_levels.averaged(J, batch, found)
         losses[some] = np.where(found.converged, folds.held_out(some, beta), np.nan)
         train += batch.mass[:, 0] @ found.loss
         statuses.append(found.statuses)

@@ -68,7 +68,7 @@ def _minima(J: Objective, held: list[np.ndarray]) -> list[np.ndarray]:
             raise none_fitted(J, "the fit", failures[0])
         if some.start == 0:
             studies.check_one(J, batch, found)
-        betas.extend(unseen_levels.averaged(J, batch, found.beta)[:, 0])
+        betas.extend(unseen_levels.averaged(J, batch, found)[:, 0])
     return betas
 
 

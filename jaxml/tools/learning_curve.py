@@ -41,7 +41,7 @@ def learning_curve(
         betas = np.zeros((len(subsets), J.size))
         for positions, batch, found in studies.solve_subsets(J, subsets, go_on=True):
             at = np.unravel_index(some.start * len(sizes) + positions, shape)
-            betas[positions] = unseen_levels.averaged(J, batch, found.beta)[:, 0]
+            betas[positions] = unseen_levels.averaged(J, batch, found)[:, 0]
             train[at], statuses[at] = found.loss[:, 0], found.statuses[:, 0]
             if check is None:
                 check = studies.check_one(J, batch, found)

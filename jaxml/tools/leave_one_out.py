@@ -134,7 +134,7 @@ def _refitted(J: Objective, lam: np.ndarray, row: int) -> np.ndarray:
     others = J.rows.counted(np.arange(J.rows.length)[None] != row)
     batch = J.batch_on(others, others.masses(), lam).with_compression(lam.shape[1])
     found = minima.solve(batch)
-    beta = unseen_levels.averaged(J, batch, found.beta)
+    beta = unseen_levels.averaged(J, batch, found)
     itself = J.batch_on(J.rows.take(np.array([row])), np.ones((1, 1)), 0 * lam)
     return np.where(found.converged, by_hand.mean_loss(itself, beta), np.nan)[0]
 

@@ -11,7 +11,7 @@ from jaxml.objective.objective import Objective
 from jaxml.results.studies import Selection
 from jaxml.runtime import plan, progress
 from jaxml.runtime.precision import precise
-from jaxml.tools import minima, studies, unseen_levels
+from jaxml.tools import advice, minima, studies, unseen_levels
 from jaxml.tools.fit import fit_cost
 from jaxml.tools.folds import Folds, head_starts, held_rows, none_fitted
 from jaxml.tools.ways.outcomes import Ending, Minima
@@ -22,6 +22,14 @@ SHORTLIST = 32  # drops tried in a round; the others lost in earlier rounds
 class _Trial(NamedTuple):
     losses: np.ndarray  # held out, (folds, candidates); NaN where a fit failed
     failure: Ending | None  # one of those
+
+
+class _Scores(NamedTuple):
+    """Of some candidates."""
+
+    losses: np.ndarray  # held out, (folds, candidates); NaN for one that has no fit
+    ranking: np.ndarray  # their means, by which to drop; infinite where there is none
+    failure: Ending | None
 
 
 @precise()
@@ -43,7 +51,7 @@ def select_features(J: Objective, *, folds: Any = 5, seed: int = 0) -> Selection
     plan.require_room(J.size)
     scored = Folds(J, held_rows(J, folds, seed), passes=J.terms**2)
     shares, first = scored.masses / J.mass, int(J.features.intercept)
-    groups, history = _eliminate(scored, shares)
+    groups, history, failure = _eliminate(scored, shares)
 
     held_out = history @ shares
     best = np.nanargmin(held_out)
@@ -58,37 +66,66 @@ def select_features(J: Objective, *, folds: Any = 5, seed: int = 0) -> Selection
         held_out=held_out,
         sizes=J.terms - first - np.cumsum([0, *map(len, groups)]),
         names=J.features.names[first:],
+        note=_note(J, failure, held_out),
     )
 
 
-def _eliminate(folds: Folds, shares: np.ndarray) -> tuple[list[list[int]], np.ndarray]:
-    """The groups of terms in the order dropped, and each fold's loss before and after each drop."""
+def _eliminate(
+    folds: Folds, shares: np.ndarray
+) -> tuple[list[list[int]], np.ndarray, Ending | None]:
+    """The groups of terms in the order dropped, each fold's loss before and after each drop, and
+    how the first fit to fail ended."""
     J, first = folds.J, int(folds.J.features.intercept)
-    sizes = times(abs(J.coordinates.to_basis.mix).T, J.coordinates.norms)
-    slightly_more = J.replace(lam=J.lam + 0.1 * sizes[first:] ** 2).penalties
     kept, dropped = np.ones(J.terms, bool), []
-    scores: dict[int, float] = {}  # when last tried, under each group's first term
-    trial = _try(folds, J.penalties, kept[None])
-    history = [trial.losses[:, 0]]
+    latest: dict[int, float] = {}  # when last tried, under each group's first term
+    scores = _score(folds, shares, kept[None])
+    history, failure = [scores.losses[:, 0]], scores.failure
     with progress.bar(J.terms - 1, "terms") as bar:
-        while groups := _next_groups(J, kept, scores):
+        while groups := _next_groups(J, kept, latest):
             candidates = np.array([kept & ~np.isin(np.arange(J.terms), group) for group in groups])
-            trial = ranking = _try(folds, J.penalties, candidates)
-            if not np.isfinite(shares @ trial.losses).any():  # no one drop cures a separation
-                ranking = _try(folds, slightly_more, candidates)
-            losses = np.nan_to_num(shares @ ranking.losses, nan=np.inf, posinf=np.inf)
-            if np.isinf(losses).all():
+            scores = _score(folds, shares, candidates)
+            if np.isinf(scores.ranking).all():
                 what = f"every set of fewer than {kept.sum() - first} terms"
-                raise none_fitted(J, what, ranking.failure)
-            scores.update((group[0], loss) for group, loss in zip(groups, losses, strict=True))
-            best = np.argmin(losses)
+                raise none_fitted(J, what, scores.failure)
+            latest.update(zip([group[0] for group in groups], scores.ranking, strict=True))
+            best, failure = np.argmin(scores.ranking), failure or scores.failure
             kept = candidates[best]
             dropped.append(groups[best])
-            history.append(trial.losses[:, best])
+            history.append(scores.losses[:, best])
             bar.update(len(groups[best]))
     if np.isnan(np.array(history) @ shares).all():
-        raise none_fitted(J, "every set of terms", trial.failure)
-    return dropped, np.array(history)
+        raise none_fitted(J, "every set of terms", scores.failure)
+    return dropped, np.array(history), failure
+
+
+def _score(folds: Folds, shares: np.ndarray, candidates: np.ndarray) -> _Scores:
+    """A candidate that has a fit to all rows must not lose because one fold is separated, so a
+    slight penalty stands in there. It also ranks them all if none has such a fit."""
+    J, first = folds.J, int(folds.J.features.intercept)
+    losses, failure = _try(folds, J.penalties, candidates)
+    ranking, (failed,) = shares @ losses, np.nonzero(np.isnan(losses).any(0))
+    if len(failed):
+        sizes = times(abs(J.coordinates.to_basis.mix).T, J.coordinates.norms)
+        slightly_more = J.replace(lam=J.lam + 0.1 * sizes[first:] ** 2).penalties
+        penalised = _try(folds, slightly_more, candidates[failed]).losses
+        has_fit = _solve(J, J.batch(), candidates[failed]).converged
+        losses[:, failed] = np.where(
+            has_fit & np.isnan(losses[:, failed]), penalised, losses[:, failed]
+        )
+        ranking = shares @ losses
+        if not np.isfinite(ranking).any():  # no one drop cures the separation
+            ranking[failed] = shares @ penalised
+    ranking = np.nan_to_num(ranking, nan=np.inf, posinf=np.inf)
+    return _Scores(losses=losses, ranking=ranking, failure=failure)
+
+
+def _note(J: Objective, failure: Ending | None, held_out: np.ndarray) -> str:
+    if failure is None:
+        return ""
+    what = "Where only a fold had no fit, a slight penalty stood in. In one such fold:"
+    if np.isnan(held_out).any():
+        what = "Sets of terms that have no fit were passed over, however well they might predict."
+    return f"{what}\n{advice.why(J, failure)}"
 
 
 def _next_groups(J: Objective, kept: np.ndarray, scores: dict[int, float]) -> list[list[int]]:
@@ -103,12 +140,16 @@ def _try(folds: Folds, lam: np.ndarray, candidates: np.ndarray) -> _Trial:
     """Fit every fold with only the terms that each row of `candidates` marks."""
     losses, failure = [], None
     for some, batch in folds.training(lam[None]):
-        solve = _by_penalties if batch.penalty.is_diagonal else _in_spans
-        found = solve(folds.J, batch, candidates)
-        beta = unseen_levels.averaged(folds.J, batch, found.beta, candidates)
+        found = _solve(folds.J, batch, candidates)
+        beta = unseen_levels.averaged(folds.J, batch, found, candidates)
         losses.append(np.where(found.converged, folds.held_out(some, beta), np.nan))
         failure = failure or next(iter(found.failures().values()), None)
     return _Trial(losses=np.concatenate(losses), failure=failure)
+
+
+def _solve(J: Objective, batch: Batch, candidates: np.ndarray) -> Minima:
+    solve = _by_penalties if batch.penalty.is_diagonal else _in_spans
+    return solve(J, batch, candidates)
 
 
 def _by_penalties(J: Objective, batch: Batch, candidates: np.ndarray) -> Minima:

@@ -148,3 +148,16 @@ def test_a_softmax_gives_an_unseen_level_what_a_slight_penalty_would():
     J = jaxml.softmax(X, np.random.default_rng(2).integers(3, size=ROWS))
     none, slight = jaxml.cross_validate(J, [0, 1e-7], folds=fold).held_out
     assert_allclose(none, slight, rtol=1e-6)
+
+
+@pytest.mark.parametrize("origin", [0, 2000])
+@pytest.mark.parametrize("options", [{"interactions": [("x", "g")]}, {"degree": 2}])
+def test_nor_does_it_where_a_level_has_too_few_rows_for_its_own_slope(options, origin):
+    X = {"x": origin + np.array([1, 2, 3, 4, 5, 6, 2, 3, 5, 6, 4, 9]), "g": list("aaaaaabbbbcc")}
+    y = [1, 2, 3, 4, 5, 6, 2, 4, 7, 9, 3, 8]
+    costs = [jaxml.linear(X, y, reference={"g": level}, **options) for level in "abc"]
+    found = [jaxml.cross_validate(J, [0], folds="loo").held_out for J in costs]
+    assert_allclose(found[1:], [found[0]] * 2, rtol=1e-6)
+    if origin == 0 and "interactions" in options:
+        slight = jaxml.cross_validate(costs[0], [1e-9], folds=np.arange(12)).held_out
+        assert_allclose(found[0], slight, rtol=1e-6)

@@ -329,3 +329,16 @@ def test_a_users_loss_gets_every_study():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call(jaxml.logistic(*sample("logistic"), weights=np.full(200, 0.5)))
+
+
+def test_selection_keeps_a_strong_column_that_separates_only_a_fold():
+    voters = sm.datasets.anes96.load_pandas().data
+    X = {"age": voters.age, "view": voters.selfLR.astype(int).astype(str)}
+    J = jaxml.logistic(X, voters.vote)  # one level has a single Dole voter
+    found = jaxml.select_features(J)
+    assert {f"view={k}" for k in range(2, 8)} <= {found.names[j] for j in found.kept}
+    assert np.isfinite(found.held_out).all() and "slight penalty" in str(found)
+
+    without_him = jaxml.select_features(J.replace(weights=(voters.selfLR > 1) | (voters.vote == 0)))
+    assert np.isnan(without_him.held_out[0]) and "passed over" in str(without_him)
+    assert "'view=1'" in str(without_him)
