@@ -18,8 +18,8 @@ class Spread:
 
     features: Features
     root: np.ndarray  # (entries of β, any)
-    # A row or a cluster with a term of its own has residuals that cancel. A robust variance that
-    # is below the one from this root rests on such alone, and is only rounding.
+    # A robust variance below the one from this root is only rounding: its residuals cancel, as
+    # those of a cluster with a term of its own do, or are lost beside far larger ones.
     faintest: np.ndarray | None
     unknown: np.ndarray  # (terms, any): those directions, for each class
     norms: np.ndarray  # (terms,): the usual size of each column of the basis

@@ -24,7 +24,7 @@ from jaxml.tools import row_variance
 from jaxml.tools.fit import fit_cost
 
 LEAST_CURVATURE = 1e-13  # an eigenvalue at a unit diagonal; below it there is only rounding
-CANCELLED = 1e-6  # of the error that the rows' pooled variance gives; a robust one is then rounding
+CANCELLED = 1e-6  # of the gradients that a robust error adds up; below it, that is rounding
 PROBES = 3  # random free directions, which stand for the thousands of a wide table
 
 
@@ -120,7 +120,8 @@ def _spread(J: Objective, batch: Batch, beta: np.ndarray, sampling: Sampling) ->
         unknown = np.hstack([unknown, inverse @ _range(shown.lone, len(inverse))])
         if not is_penalised:
             pooled = np.sum(inverse * shown.of_rows) / max(bread.parameters, 1)
-            faintest = CANCELLED * np.sqrt(pooled) * bread.to_basis(bread.root)
+            sizes = np.diag(shown.of_rows) + pooled * abs(np.diag(bread.curvature))
+            faintest = bread.to_basis(inverse * (CANCELLED * np.sqrt(sizes)))
 
     terms, classes = batch.terms, batch.columns
     unknown = np.hstack([bread.free, bread.to_basis(unknown).T.reshape(-1, terms).T])

@@ -164,7 +164,10 @@ def _note(J: Objective, fit: Fit, sampling: Sampling, spread: Spread) -> str:
         notes.append(f"A coefficient with a standard error of NaN {cause}.")
     if (spread.is_unknown & ~spread.is_lost).any():
         units = "rows" if sampling.clusters is None else "whole clusters"
-        notes.append(f"A standard error is NaN where it rests on {units} with no residual left.")
+        notes.append(
+            f"A standard error is NaN where it rests on {units} whose residuals are zero,\n"
+            "or under a millionth of the others'."
+        )
     if J.family.is_quadratic and fit.cost**0.5 <= EXACT_FIT * abs(J.rows.targets).max():
         notes.append("The fit is exact, so these errors and p-values measure only rounding.")
     if J.classes and not sampling.are_counts and sampling.errors == "classical":

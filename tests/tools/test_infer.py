@@ -448,3 +448,15 @@ def test_the_bootstrap_draws_whole_rows_whose_weights_are_precisions():
     assert_allclose(draws.std(0), peer.fit(cov_type="HC0").bse, rtol=0.15)
     with pytest.warns(UserWarning, match='weights="precision"'):
         jaxml.bootstrap(J, 2)
+
+
+@pytest.mark.parametrize("size", [1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9])
+@pytest.mark.parametrize("model", [jaxml.linear, jaxml.poisson])
+def test_a_robust_error_beside_vast_residuals_is_right_or_nan(model, size):
+    y = np.round(np.random.default_rng(0).gamma(2, size=90) * np.repeat([1, 2, size], 30))
+    found = jaxml.infer(model({"g": np.repeat(list("abc"), 30)}, y), errors="HC0").standard_errors
+    levels = y.reshape(3, 30)
+    own = levels.std(1) / 30**0.5 / (levels.mean(1) if model is jaxml.poisson else 1)
+    expected, is_given = np.hypot(own[0], own * [0, 1, 1]), np.isfinite(found)
+    assert is_given.all() or size > 1e5
+    assert_allclose(found[is_given], expected[is_given], rtol=1e-3)
