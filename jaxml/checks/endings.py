@@ -166,7 +166,7 @@ def _is_level(curves: Curves, floors: Floors) -> np.ndarray:
 
 def _was_thrown_back(curves: Curves) -> np.ndarray:
     """Too high a rate may show only on the way. A schedule that ends at zero calms any run, and
-    past a wall such as eᶻ, which has no stable rate, lies a plain that takes long to cross."""
+    past a wall such as eᶻ, where no limit is known, lies a plain that takes long to cross."""
     has_wall = curves.is_convex and not curves.ripples and curves.is_past_limit is None
     is_far = _rebound(curves.costs) > (curves.start - curves.final) / 8 + curves.blur
     return is_far & (curves.ends_at_rest or has_wall)

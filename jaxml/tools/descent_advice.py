@@ -56,6 +56,11 @@ def _cure(descents: Descents, status: str) -> str:
         )
     if status == OSCILLATING and timetable.batch_size is not None:
         return "Mini-batches keep J jittering above its minimum: lower the rate or enlarge them."
+    if descents.J is not None and descents.J.has_l1 and descents.problem.optimizer is not None:
+        return (
+            "An optimiser follows the lasso's subgradient, and so jitters about its zeros.\n"
+            "Leave it out for the proximal step, or use fit."
+        )
     if conditioning := _conditioning(descents.bound, timetable.steps):
         return conditioning
     if status in (OSCILLATING, DIVERGED):

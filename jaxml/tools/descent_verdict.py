@@ -79,7 +79,9 @@ def _curves(descents: Descents, settings: Settings, history: History) -> Curves:
         # A θ that has been thrown to 1e60 would make any J look like rounding.
         rounding = rounding + np.where(final > start, np.minimum(of_z, at_start), of_z)
     is_past_limit = None
-    if descents.stable_rate and timetable.batch_size is None and timetable.schedule is None:
+    is_steady = timetable.batch_size is None and timetable.schedule is None
+    # The lasso may drop the very terms that make a rate unstable.
+    if descents.stable_rate and is_steady and J is not None and not J.has_l1:
         is_past_limit = np.zeros(len(final), bool)
         for variant, runs in _runs_of_each(descents, settings):
             assert variant.bound is not None

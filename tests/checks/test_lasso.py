@@ -165,3 +165,11 @@ def test_what_makes_no_sense_is_refused():
         J.replace(l1=-1)
     with pytest.raises(ValueError, match="penalty must be one of"):
         jaxml.penalty_path(J, penalty="lasso")
+
+
+def test_a_rate_that_only_the_dropped_terms_would_make_unstable_is_not_diverged():
+    J = jaxml.linear(*load_diabetes(return_X_y=True), scale="std", l1=8000)
+    found = jaxml.sweep(J, [0.6, 5], steps=15)
+    assert found.stable_rate < 0.6 and found.costs[0, -1] < jaxml.fit(J).cost + 1e-3
+    assert found.statuses[0] != "diverged" and found.statuses[1] == "diverged"
+    assert "subgradient" in str(jaxml.sweep(J, [0.1], grid={"momentum": [0.5]}))
