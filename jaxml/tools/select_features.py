@@ -93,8 +93,9 @@ def _eliminate(
             dropped.append(groups[best])
             history.append(scores.losses[:, best])
             bar.update(len(groups[best]))
-    if np.isnan(np.array(history) @ shares).all():
-        raise none_fitted(J, "every set of terms", scores.failure)
+    has_fit = np.isfinite(np.array(history) @ shares)
+    if not has_fit[: -1 if first and dropped else None].any():  # the intercept alone is no answer
+        raise none_fitted(J, "every set of terms that was tried", failure)
     return dropped, np.array(history), failure
 
 

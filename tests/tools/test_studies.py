@@ -13,7 +13,7 @@ from answers import MODELS, cost, newton, poisson, row_loss, sample, with_ones
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from sklearn.datasets import load_diabetes
+from sklearn.datasets import load_diabetes, load_iris
 from sklearn.preprocessing import PolynomialFeatures
 
 import jaxml
@@ -342,3 +342,8 @@ def test_selection_keeps_a_strong_column_that_separates_only_a_fold():
     without_him = jaxml.select_features(J.replace(weights=(voters.selfLR > 1) | (voters.vote == 0)))
     assert np.isnan(without_him.held_out[0]) and "passed over" in str(without_him)
     assert "'view=1'" in str(without_him)
+
+
+def test_selection_refuses_when_only_the_intercept_has_a_fit():
+    with pytest.raises(jaxml.FitError, match="separated.*Set lam"):
+        jaxml.select_features(jaxml.softmax(*load_iris(return_X_y=True)))
