@@ -13,6 +13,10 @@ MOST_ROUNDS = 300  # a few are usual; a fit that nearly goes through every row s
 Solver = Callable[[Batch, np.ndarray], np.ndarray]  # (one fit, a start) → its β
 
 
+class TooManyKept(ValueError):
+    """The minimum is past the limit of the exact solver."""
+
+
 def propose(batch: Batch, start: np.ndarray, solver: Solver) -> np.ndarray:
     """β for one fit, whose penalty is diagonal."""
     assert batch.penalty.l1 is not None
@@ -32,7 +36,7 @@ def propose(batch: Batch, start: np.ndarray, solver: Solver) -> np.ndarray:
 
         inside, entries = batch.keeping(chosen), np.tile(was_solved, batch.columns)
         if np.count_nonzero(beta) > plan.MOST_LASSO_TERMS:
-            raise ValueError(
+            raise TooManyKept(
                 f"the lasso keeps more than {plan.MOST_LASSO_TERMS:,} coefficients, the limit of"
                 " its exact solver; raise l1, or use lam or descend"
             )

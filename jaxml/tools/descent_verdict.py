@@ -18,6 +18,7 @@ from jaxml.results.statuses import CONVERGED, DIVERGED, OSCILLATING, SEPARATED
 from jaxml.runtime import plan, programs
 from jaxml.solvers.resting import minimum_near
 from jaxml.solvers.runs import History, Settings
+from jaxml.solvers.working_set import TooManyKept
 from jaxml.tools import minima
 from jaxml.tools.descent_setup import Descents, Variant
 
@@ -122,6 +123,9 @@ def _find_shared_minima(
     """A convex cost has one minimum for all its runs. It is found only if a status needs it."""
     assert history.gradient is not None
     for variant, runs in _runs_of_each(descents, settings):
+        kept = np.count_nonzero(history.theta[runs], axis=1).min()
+        if variant.J.has_l1 and kept > plan.MOST_LASSO_TERMS:
+            continue  # the solver would take long to refuse it
         stable_rate = None if variant.bound is None else variant.bound.stable_rate
         squared_slopes = np.sum(history.gradient[runs] ** 2, axis=1)
         least_left = squared_slopes * (stable_rate or 0) / 4  # ‖∇J‖² / 2L
@@ -167,10 +171,11 @@ def _solve(variant: Variant, theta: np.ndarray | None) -> tuple[float, bool]:
     is_large = J.size > plan.MOST_PARAMETERS and not plan.is_wide(J.rows.length, J.terms)
     if is_large and not J.batch().needs_products:
         return np.nan, False
-    if J.has_l1 and theta is not None and np.count_nonzero(theta) > plan.MOST_LASSO_TERMS:
-        return np.nan, False
     start = None if theta is None else J.coordinates.to_basis(theta)[None, None]
-    ending = minima.solve_one(J.batch()._replace(compressed=variant.compressed), start)
+    try:
+        ending = minima.solve_one(J.batch()._replace(compressed=variant.compressed), start)
+    except TooManyKept:
+        return np.nan, False
     minimum = ending.by_hand.cost.item() if ending.status == CONVERGED else np.nan
     return minimum, ending.status == SEPARATED
 
