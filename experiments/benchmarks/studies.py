@@ -25,34 +25,30 @@ def validation(model, m, n, count, folds=5):
         options = {} if folds == "loo" else {"cv": split, "scoring": "neg_mean_squared_error"}
         return -linear_model.RidgeCV(lams, **options).fit(X, y).best_score_ / 2
 
-    def logistic(solver, tol):
-        options = dict(cv=split, scoring="neg_log_loss", solver=solver, tol=tol, max_iter=1000)
-        peer = linear_model.LogisticRegressionCV(Cs=1 / lams, **options).fit(X, labels)
-        scores = peer.scores_[1] if isinstance(peer.scores_, dict) else peer.scores_
-        return -scores.reshape(5, -1).mean(0)
-
     if model == "linear":
         return Job(ours, {"RidgeCV": ridge})
-    solvers = "newton-cholesky", "lbfgs"
-    return Job(ours, {f"LogisticRegressionCV ({s})": partial(logistic, s) for s in solvers})
+    return Job(ours, _classifier_peers(X, labels, lams, fold, ["newton-cholesky", "lbfgs"]))
 
 
 def softmax_validation(m, n, count):
     X, y = for_model("softmax", m, n)
     lams, fold = np.geomspace(1e3, 1e-2, count), np.arange(m) % 5
+    return Job(
+        lambda: jaxml.cross_validate(jaxml.softmax(X, y), lams, folds=fold).held_out,
+        _classifier_peers(X, y, lams, fold, ["newton-cg", "newton-cholesky"]),
+    )
 
-    def scikit(solver, tol):
-        split = model_selection.PredefinedSplit(fold)
+
+def _classifier_peers(X, y, lams, fold, solvers):
+    split = model_selection.PredefinedSplit(fold)
+
+    def held_out(solver, tol):
         options = dict(cv=split, scoring="neg_log_loss", solver=solver, tol=tol, max_iter=1000)
         peer = linear_model.LogisticRegressionCV(Cs=1 / lams, **options).fit(X, y)
         scores = peer.scores_[1] if isinstance(peer.scores_, dict) else peer.scores_
         return -scores.reshape(5, -1).mean(0)
 
-    solvers = "newton-cg", "newton-cholesky"
-    return Job(
-        lambda: jaxml.cross_validate(jaxml.softmax(X, y), lams, folds=fold).held_out,
-        {f"LogisticRegressionCV ({s})": partial(scikit, s) for s in solvers},
-    )
+    return {f"LogisticRegressionCV ({solver})": partial(held_out, solver) for solver in solvers}
 
 
 def groups(count, m, n):

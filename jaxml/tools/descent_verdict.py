@@ -123,9 +123,10 @@ def _find_shared_minima(
     """A convex cost has one minimum for all its runs. It is found only if a status needs it."""
     assert history.gradient is not None
     for variant, runs in _runs_of_each(descents, settings):
-        kept = np.count_nonzero(history.theta[runs], axis=1).min()
-        if variant.J.has_l1 and kept > plan.MOST_LASSO_TERMS:
-            continue  # the solver would take long to refuse it
+        if variant.J.has_l1:
+            kept = np.count_nonzero(history.theta[runs], axis=1).min()
+            if kept > plan.MOST_LASSO_TERMS:
+                continue  # the solver would take long to refuse it
         stable_rate = None if variant.bound is None else variant.bound.stable_rate
         squared_slopes = np.sum(history.gradient[runs] ** 2, axis=1)
         least_left = squared_slopes * (stable_rate or 0) / 4  # ‖∇J‖² / 2L

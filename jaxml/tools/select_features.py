@@ -94,7 +94,9 @@ def _eliminate(
             history.append(scores.losses[:, best])
             bar.update(len(groups[best]))
     has_fit = np.isfinite(np.array(history) @ shares)
-    if not has_fit[: -1 if first and dropped else None].any():  # the intercept alone is no answer
+    if J.features.intercept and dropped:
+        has_fit = has_fit[:-1]  # the last set is the intercept alone, which is no answer
+    if not has_fit.any():
         raise none_fitted(J, "every set of terms that was tried", failure)
     return dropped, np.array(history), failure
 

@@ -89,7 +89,7 @@ def can_be_split(X, y, classes):
     )
 
 
-@pytest.mark.parametrize("path", ["exact", "sampled", "by products"])
+@pytest.mark.parametrize("path", ["exact", "sampled", "by products", "products first"])
 @settings(max_examples=40)
 @given(rows=st.integers(12, 70), classes=st.integers(3, 5), seed=st.integers(0, 10**6))
 def test_it_is_separated_just_when_a_linear_program_says_so(path, rows, classes, seed):
